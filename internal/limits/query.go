@@ -1,0 +1,18 @@
+package limits
+
+// Query caps the shape of one request.
+type Query struct {
+	FilterDepth    int `yaml:"filter_depth"`    // levels of nesting in a filter
+	FilterNodes    int `yaml:"filter_nodes"`    // conditions in a filter
+	InValues       int `yaml:"in_values"`       // values in one $in, $nin or $all
+	PatternBytes   int `yaml:"pattern_bytes"`   // in one regular expression
+	PipelineStages int `yaml:"pipeline_stages"` // in a feed's pipeline
+}
+
+var defaultQuery = Query{
+	FilterDepth:    32,
+	FilterNodes:    512,
+	InValues:       2000,
+	PatternBytes:   1024,
+	PipelineStages: 16,
+}

@@ -1,0 +1,88 @@
+// Package metrics owns an instance's Prometheus metrics. Every label takes its
+// values from a fixed set in the code, never from a client or a document.
+package metrics
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+// Metrics is the set of one instance. Several can share a process.
+type Metrics struct {
+	Registry *prometheus.Registry
+
+	// Set by gateway.
+	Connections prometheus.Gauge
+	Closes      *prometheus.CounterVec
+	Refusals    *prometheus.CounterVec
+	SentBytes   prometheus.Counter
+	Lag         prometheus.Histogram
+
+	// Set by subscriptions.
+	Subscriptions prometheus.Gauge
+	Queries       prometheus.Gauge
+	Deliveries    prometheus.Counter
+	Reads         *prometheus.CounterVec
+	Resumes       *prometheus.CounterVec
+	Resets        *prometheus.CounterVec
+	Errors        *prometheus.CounterVec
+	Overflows     *prometheus.CounterVec
+
+	// Set by fanout.
+	Changes        prometheus.Counter
+	Gaps           *prometheus.CounterVec
+	Leader         prometheus.Gauge
+	Streaming      prometheus.Gauge
+	CatchUpCursors prometheus.Gauge
+	Stale          prometheus.Gauge
+	PublishedBytes prometheus.Counter
+	OplogWindow    prometheus.Gauge
+}
+
+// New returns a fresh set in a registry of its own.
+func New() *Metrics {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	f := promauto.With(prometheus.WrapRegistererWithPrefix("tidewire_", registry))
+	gauge := func(name, help string) prometheus.Gauge {
+		return f.NewGauge(prometheus.GaugeOpts{Name: name, Help: help})
+	}
+	counter := func(name, help string) prometheus.Counter {
+		return f.NewCounter(prometheus.CounterOpts{Name: name, Help: help})
+	}
+	counterBy := func(label, name, help string) *prometheus.CounterVec {
+		return f.NewCounterVec(prometheus.CounterOpts{Name: name, Help: help}, []string{label})
+	}
+	return &Metrics{
+		Registry: registry,
+
+		Connections: gauge("connections", "Open WebSocket connections."),
+		Closes:      counterBy("reason", "closes_total", "Connections closed."),
+		Refusals:    counterBy("reason", "refusals_total", "Handshakes and requests refused at the edge."),
+		SentBytes:   counter("sent_bytes_total", "Bytes of messages written to clients."),
+		Lag: f.NewHistogram(prometheus.HistogramOpts{
+			Name:    "lag_seconds",
+			Help:    "Time from a commit to the frame that carries it, for the oldest live change in each frame.",
+			Buckets: prometheus.ExponentialBuckets(0.001, 2, 15),
+		}),
+
+		Subscriptions: gauge("subscriptions", "Open subscriptions and feeds."),
+		Queries:       gauge("merged_queries", "Distinct effective queries behind the subscriptions."),
+		Deliveries:    counter("deliveries_total", "Changes and events messages queued for clients."),
+		Reads:         counterBy("purpose", "reads_total", "Reads against MongoDB."),
+		Resumes:       counterBy("source", "resumes_total", "Successful resumes, by where the missed changes came from."),
+		Resets:        counterBy("reason", "resets_total", "Snapshots started."),
+		Errors:        counterBy("code", "subscription_errors_total", "Subscriptions ended by an error."),
+		Overflows:     counterBy("queue", "overflows_total", "Times that a bounded queue was full."),
+
+		Changes:        counter("changes_total", "Change events that reached this instance."),
+		Gaps:           counterBy("cause", "gaps_total", "Gaps in the leader's batches that this instance read from MongoDB."),
+		Leader:         gauge("leader", "1 while this instance holds the lease."),
+		Streaming:      gauge("streaming", "1 while this instance reads the change stream itself."),
+		CatchUpCursors: gauge("catchup_cursors", "Open catch-up cursors."),
+		Stale:          gauge("stale", "1 while this instance cannot confirm that it keeps up with MongoDB."),
+		PublishedBytes: counter("published_bytes_total", "Bytes published to Redis."),
+		OplogWindow:    gauge("oplog_window_seconds", "Age of the oplog's oldest entry; 0 if it cannot be read."),
+	}
+}
