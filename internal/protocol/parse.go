@@ -1,0 +1,4 @@
+package protocol
+
+// MaxIDBytes bounds a subscription's id, which every delivery repeats.
+const MaxIDBytes = 64
