@@ -33,14 +33,20 @@ func (l Line) Size() int { return len(l.text) }
 
 // Append appends the message, addressed to id, to dst.
 func (l Line) Append(dst []byte, id ID) []byte {
-	if id == "" {
-		return append(dst, l.text...)
-	}
-	dst = append(dst, l.text[:l.cut]...)
-	dst = append(dst, `,"id":`...)
-	dst = append(dst, id...)
-	return append(dst, l.text[l.cut:]...)
+	return append(l.AppendHead(dst, id), l.Tail()...)
 }
+
+// AppendHead appends the message up to and including the id.
+func (l Line) AppendHead(dst []byte, id ID) []byte {
+	dst = append(dst, l.text[:l.cut]...)
+	if id == "" {
+		return dst
+	}
+	return append(append(dst, `,"id":`...), id...)
+}
+
+// Tail returns what follows the head. The caller must not change it.
+func (l Line) Tail() []byte { return l.text[l.cut:] }
 
 // begin starts a Line with room for size more bytes. The methods below add a
 // field each, and end closes the object.
