@@ -1,0 +1,81 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"reflect"
+	"time"
+)
+
+// Query selects documents. Only Collection is required. The fields of type any
+// take what the MongoDB driver takes (bson.D, bson.M, a struct) or a [Value].
+type Query struct {
+	Collection string
+	Filter     any
+	Projection any
+
+	// Group is the body of a $group stage. With it, the result holds that
+	// stage's rows, and Projection, Sort and Limit apply to those.
+	Group any
+
+	// Sort cannot be a map of several keys, which has no order. Ties are
+	// broken by _id.
+	Sort  any
+	Limit int
+
+	// Throttle is the least time between two updates, each of which then holds
+	// every document's net change.
+	Throttle time.Duration
+}
+
+func (q Query) request() (request, error) {
+	if sort := reflect.ValueOf(q.Sort); sort.Kind() == reflect.Map && sort.Len() > 1 {
+		return request{}, errors.New("tidewire: Sort is a map, whose keys have no order; use bson.D")
+	}
+	r := request{Type: "subscribe", Collection: q.Collection, Limit: q.Limit, ThrottleMs: q.Throttle.Milliseconds()}
+	err := errors.Join(
+		encodeField(&r.Filter, "Filter", q.Filter),
+		encodeField(&r.Projection, "Projection", q.Projection),
+		encodeField(&r.Group, "Group", q.Group),
+		encodeField(&r.Sort, "Sort", q.Sort),
+	)
+	return r, err
+}
+
+// Feed selects change events. The options are those of a MongoDB change stream.
+type Feed struct {
+	// Collection is empty for the schema events of the whole database.
+	Collection string
+
+	// Pipeline is a list of stages: a mongo.Pipeline, a bson.A or a [Value].
+	Pipeline any
+
+	FullDocument             string // "updateLookup", "whenAvailable" or "required"
+	FullDocumentBeforeChange string // "whenAvailable" or "required"
+	ShowExpandedEvents       bool
+
+	// StartAt starts the feed in the past. A token overrides it.
+	StartAt time.Time
+}
+
+func (f Feed) request() (request, error) {
+	r := request{
+		Type:                     "watch",
+		Collection:               f.Collection,
+		FullDocument:             f.FullDocument,
+		FullDocumentBeforeChange: f.FullDocumentBeforeChange,
+		ShowExpandedEvents:       f.ShowExpandedEvents,
+	}
+	err := encodeField(&r.Pipeline, "Pipeline", f.Pipeline)
+	if err == nil && !f.StartAt.IsZero() {
+		err = encodeField(&r.StartAt, "StartAt", f.StartAt)
+	}
+	return r, err
+}
+
+func encodeField(dst *Value, name string, x any) (err error) {
+	if *dst, err = toValue(x); err != nil {
+		return fmt.Errorf("tidewire: encode %s: %w", name, err)
+	}
+	return nil
+}

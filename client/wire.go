@@ -1,0 +1,115 @@
+package client
+
+import (
+	"encoding/json"
+	"slices"
+)
+
+// request is any message to the gateway.
+type request struct {
+	Type string `json:"type"`
+	ID   string `json:"id,omitempty"`
+	JWT  string `json:"jwt,omitempty"`
+
+	Collection string `json:"collection,omitempty"`
+	Resume     string `json:"resume,omitempty"`
+
+	Filter     Value   `json:"filter,omitempty"`
+	Projection Value   `json:"projection,omitempty"`
+	Sort       Value   `json:"sort,omitempty"`
+	Group      Value   `json:"group,omitempty"`
+	Limit      int     `json:"limit,omitempty"`
+	ThrottleMs int64   `json:"throttleMs,omitempty"`
+	Once       bool    `json:"once,omitempty"`
+	Digest     *string `json:"digest,omitempty"`
+
+	Pipeline                 Value  `json:"pipeline,omitempty"`
+	FullDocument             string `json:"fullDocument,omitempty"`
+	FullDocumentBeforeChange string `json:"fullDocumentBeforeChange,omitempty"`
+	ShowExpandedEvents       bool   `json:"showExpandedEvents,omitempty"`
+	StartAt                  Value  `json:"startAt,omitempty"`
+}
+
+func (r request) encode() []byte {
+	frame, err := json.Marshal(r)
+	if err != nil {
+		panic(err) // Only an invalid Value could fail, and these come from toValue.
+	}
+	return frame
+}
+
+// message is any message from the gateway.
+type message struct {
+	Type string `json:"type"`
+	ID   string `json:"id"`
+
+	Stale    bool     `json:"stale"`
+	Features []string `json:"features"`
+	Limits   struct {
+		MessageBytes int `json:"message_bytes"`
+	} `json:"limits"`
+
+	Code    string `json:"code"`
+	Message string `json:"message"`
+	Retry   bool   `json:"retry"`
+
+	Reason  string   `json:"reason"`
+	Token   string   `json:"token"`
+	More    bool     `json:"more"`
+	Docs    []Value  `json:"docs"`
+	Hashes  []string `json:"hashes"`
+	Except  string   `json:"except"`
+	Changes []edit   `json:"changes"`
+	Events  []Value  `json:"events"`
+
+	size int // on the wire
+}
+
+// edit is a Change as it is sent.
+type edit struct {
+	Op      Op     `json:"op"`
+	Doc     Value  `json:"doc"`
+	ID      Value  `json:"_id"`
+	Index   *int   `json:"index"`
+	Evicted bool   `json:"evicted"`
+	Hash    string `json:"hash"`
+}
+
+var knownTypes = []string{
+	"authed", "status", "error", "synced", "reset", "snapshot", "keep", "digest_wanted",
+	"ready", "changes", "events", "syncing", "progress",
+}
+
+// decode leaves m empty if its type is unknown: a newer gateway may give a
+// known field another shape there.
+func (m *message) decode(line []byte) error {
+	err := json.Unmarshal(line, m)
+	if m.Type != "" && !slices.Contains(knownTypes, m.Type) {
+		*m = message{}
+		return nil
+	}
+	return err
+}
+
+// extend adds the next part of a commit to m.
+func (m *message) extend(part *message) {
+	m.Changes = append(m.Changes, part.Changes...)
+	m.Events = append(m.Events, part.Events...)
+	m.Token, m.More = part.Token, part.More
+	m.size += part.size
+}
+
+func (m *message) refusal() *Error {
+	return &Error{Code: m.Code, Message: m.Message, retry: m.Retry}
+}
+
+func (e edit) change() Change {
+	c := Change{Op: e.Op, ID: e.ID, Doc: e.Doc, Index: -1, Evicted: e.Evicted}
+	if e.Doc != nil {
+		c.ID = e.Doc.ID()
+	}
+	if e.Index != nil {
+		c.Index = *e.Index
+	}
+	return c
+}
