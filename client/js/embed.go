@@ -1,0 +1,11 @@
+// Package js holds the JavaScript client's sources, so that a Go program can
+// serve them to browsers. They are plain ES modules and need no build step.
+package js
+
+import "embed"
+
+// Sources holds the modules under src/. The entry points are src/index.js,
+// src/indexeddb.js, src/outbox.js and src/react.js.
+//
+//go:embed src/*.js
+var Sources embed.FS

@@ -1,0 +1,135 @@
+// The object that an app holds.
+
+import { Cache } from "./cache.js";
+import { notify, reporter } from "./errors.js";
+import { Collection } from "./query.js";
+import { Registry } from "./registry.js";
+import { Session } from "./session.js";
+
+/** @import { Store } from "./cache.js" */
+/** @import { Socket, State } from "./connection.js" */
+/** @import { ChangeEvent, Feed, WatchOptions } from "./feed.js" */
+/** @import { Doc } from "./values.js" */
+
+/**
+ * @typedef {object} Options
+ * @property {string | readonly string[]} url Such as `wss://example.com/v1/ws`. Several are
+ *   tried in turn, from the first.
+ * @property {(request: {refresh: boolean}) => Jwt | Promise<Jwt>} [getToken] Gives the user's JWT,
+ *   for each connection and before each expiry. With `refresh`, the last one will not do.
+ * @property {Store} [store] Keeps results between page loads.
+ * @property {new (url: string) => Socket} [WebSocket] For a runtime that has none of its own.
+ * @property {(error: unknown) => void} [onError] Gets what has no other place to go: store
+ *   failures, exceptions from listeners, and the error that closes the client. The default logs.
+ * @property {number} [timeoutMs] How long a handshake may take, how much silence prompts a ping,
+ *   and how long its answer may take. 15,000 by default.
+ */
+
+/** @typedef {string | null | undefined} Jwt Nothing means anonymous. */
+
+/**
+ * Starts a client for one user. It returns at once, and connects in the background.
+ * @param {Options} options
+ */
+export function connect(options) {
+  return new Client(options);
+}
+
+export class Client {
+  #report;
+  #connection;
+  #cache;
+  #registry;
+  /** @type {Set<() => void>} */
+  #listeners = new Set();
+
+  /** @param {Options} options */
+  constructor(options) {
+    this.#report = reporter(options.onError);
+    const session = new Session(options, this.#report, () => {
+      for (const listener of this.#listeners) listener();
+    });
+    this.#connection = session.connection;
+    this.#cache = options.store && new Cache(options.store, this.#report);
+    this.#registry = new Registry(session, this.#cache);
+  }
+
+  /**
+   * @template [T=Doc]
+   * @param {string} name
+   * @returns {Collection<T>}
+   */
+  collection(name) {
+    return new Collection(this.#registry, name);
+  }
+
+  /**
+   * Opens a feed of the database's schema events. It needs a `schema_events` grant.
+   * @template [E=ChangeEvent<never>]
+   * @param {WatchOptions} [options]
+   * @returns {Feed<E>}
+   */
+  watchSchema(options) {
+    return this.#registry.watch(undefined, options);
+  }
+
+  /**
+   * Resolves once every query that is now listened to shows, and has cached, all the writes
+   * that were majority-committed before the call. While there is no connection, it waits.
+   * @param {{signal?: AbortSignal}} [options]
+   * @returns {Promise<void>}
+   */
+  sync({ signal } = {}) {
+    return this.#registry.sync(signal);
+  }
+
+  /**
+   * The connection's state. The object is replaced whenever that changes.
+   * @returns {State}
+   */
+  get state() {
+    return this.#connection.state;
+  }
+
+  /**
+   * Calls `listener` with the state now, and after each change.
+   * @param {(state: State) => void} listener
+   * @returns {() => void} stops listening
+   */
+  onState(listener) {
+    /** @type {State | undefined} */
+    let told;
+    const tell = () => {
+      if (told === this.state) return;
+      told = this.state;
+      notify(listener, told, this.#report);
+    };
+    this.#listeners.add(tell);
+    tell();
+    return () => void this.#listeners.delete(tell);
+  }
+
+  /** Drops the connection until `goOnline`. Queries keep their results, and an outbox waits. */
+  goOffline() {
+    this.#connection.goOffline();
+  }
+
+  /** Ends `goOffline`. At other times it cuts a backoff short, or checks that the socket lives. */
+  goOnline() {
+    this.#connection.goOnline();
+  }
+
+  /** Ends every query and feed, and the connection, for good. The store keeps its data. */
+  close() {
+    this.#connection.close();
+  }
+
+  /**
+   * Closes the client and clears its store, unsent writes included.
+   * @returns {Promise<void>}
+   */
+  async signOut() {
+    this.close();
+    await this.#cache?.clear();
+  }
+}
