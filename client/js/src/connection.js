@@ -50,6 +50,7 @@ export class Connection {
 
   #options;
   #handlers;
+  /** @type {string[]} */
   #urls;
   #WebSocket;
   #timeoutMs;
@@ -216,6 +217,11 @@ export class Connection {
   /** @param {Message} message */
   #onError({ code, message, retry }) {
     const error = new TidewireError(code, message);
+    // One message was refused; the connection and its subscriptions carry on.
+    if (code === "bad_request" && this.gateway) {
+      this.#handlers.report(error);
+      return;
+    }
     // A refused JWT may only have been a cached one, so the app gets one chance to replace it.
     const secondChance =
       code === "unauthenticated" && this.#options.getToken && this.#refusal !== code;

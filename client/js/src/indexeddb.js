@@ -88,7 +88,15 @@ export function indexedDBStore({ user, name = "tidewire", maxQueries = 200 }) {
         const { format, token } = result;
         const revision = randomId();
         /** @type {Head} */
-        const next = { query, slot, revision, savedAt: Date.now(), format, token, ids: [...ids.values()] };
+        const next = {
+          query,
+          slot,
+          revision,
+          savedAt: Date.now(),
+          format,
+          token,
+          ids: [...ids.values()],
+        };
         transaction.objectStore("results").put(next);
         if (!head) await evict(transaction, maxQueries);
         layouts.set(result, { revision, ids });

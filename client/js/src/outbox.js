@@ -215,7 +215,10 @@ class OutboxQueue {
       throw new TidewireError("closed", "the client was closed");
     }
     if (this.#entries.length >= MAX_WRITES) {
-      throw new TidewireError("limit_exceeded", `${MAX_WRITES} writes are waiting: reconnect first`);
+      throw new TidewireError(
+        "limit_exceeded",
+        `${MAX_WRITES} writes are waiting: reconnect first`,
+      );
     }
     const words = crypto.getRandomValues(new Uint32Array(4));
     const key = Array.from(words, (word) => word.toString(16).padStart(8, "0")).join("");

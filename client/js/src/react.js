@@ -43,7 +43,7 @@ export function useLiveQuery(query) {
 
 /**
  * Starts nothing until React subscribes, so a render that is thrown away leaks nothing.
- * @template S
+ * @template {object} S
  * @param {Source<S> | null | undefined} source
  */
 function track(source) {
@@ -60,10 +60,7 @@ function track(source) {
         result = { ...IDLE, ...fields };
         render();
       };
-      const stop = source?.onSnapshot(
-        (snapshot) => show({ ...snapshot }),
-        (error) => show({ error }),
-      );
+      const stop = source?.onSnapshot(show, (error) => show({ error }));
       return () => stop?.();
     },
   };
