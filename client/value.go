@@ -3,7 +3,9 @@ package client
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"unicode/utf8"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -66,10 +68,20 @@ type holder[T any] struct {
 	V T `bson:"v" json:"v"`
 }
 
+func (v Value) check() error {
+	if !utf8.Valid(v) {
+		return errors.New("invalid UTF-8")
+	}
+	if !json.Valid(v) {
+		return fmt.Errorf("invalid JSON: %w", json.Unmarshal(v, new(any)))
+	}
+	return nil
+}
+
 func (v Value) bson() (bson.RawValue, error) {
 	var h holder[bson.RawValue]
-	if err := json.Unmarshal(v, new(json.RawMessage)); err != nil {
-		return h.V, fmt.Errorf("invalid JSON: %w", err)
+	if err := v.check(); err != nil {
+		return h.V, err
 	}
 	err := bson.UnmarshalExtJSON(fmt.Appendf(nil, `{"v":%s}`, v), false, &h)
 	return h.V, err
@@ -78,8 +90,11 @@ func (v Value) bson() (bson.RawValue, error) {
 // toValue encodes x in canonical form, which keeps the type of every number.
 // It returns nil for any kind of nil.
 func toValue(x any) (Value, error) {
-	if v, ok := x.(Value); ok && len(v) == 0 {
-		return nil, nil
+	if v, ok := x.(Value); ok {
+		if v == nil {
+			return nil, nil
+		}
+		return bytes.Clone(v), v.check()
 	}
 	text, err := bson.MarshalExtJSON(holder[any]{x}, true, false)
 	if err != nil {
