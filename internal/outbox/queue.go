@@ -136,19 +136,21 @@ func (q *Queue) Full() bool {
 	return q.bytes >= q.limit
 }
 
-// Room waits until the queue is at most a quarter full.
+// Room waits until the queue has been at most a quarter full.
 func (q *Queue) Room(ctx context.Context) error {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for !q.closed {
-		if q.hasRoom() {
-			return nil
-		}
+	// No loop: a waiter that had to find the room still there could lose it to
+	// another every time.
+	if !q.closed && !q.hasRoom() {
 		if err := q.wait(ctx); err != nil {
 			return err
 		}
 	}
-	return ErrClosed
+	if q.closed {
+		return ErrClosed
+	}
+	return nil
 }
 
 // Flushed waits until Take has run dry.

@@ -1,0 +1,99 @@
+// Package sweep owns the goroutines that write to sockets. A connection with
+// something to send waits its turn in one line and then sends all that has
+// gathered, so frames grow with the load and no timer adds delay.
+package sweep
+
+import (
+	"context"
+	"sync"
+)
+
+// turnSize is how many connections a sweeper takes at once. Waking a thread
+// costs about as much as a write, so a short line is left to one sweeper.
+const turnSize = 32
+
+// Flusher is a connection.
+type Flusher interface {
+	// Flush writes at most one frame and does not block. buf is the sweeper's.
+	Flush(buf []byte)
+}
+
+// Ticket is a Flusher's place in the line. It lets Add allocate nothing.
+type Ticket struct {
+	Flusher Flusher
+	next    *Ticket
+}
+
+// Line is the connections that have something to send, first come first served.
+type Line struct {
+	work chan struct{} // has a value if the line may be waiting for a sweeper
+
+	mu          sync.Mutex
+	first, last *Ticket
+}
+
+// NewLine returns an empty line.
+func NewLine() *Line { return &Line{work: make(chan struct{}, 1)} }
+
+// Add joins the line and does not block. t must not be added again before its
+// Flush has begun.
+func (l *Line) Add(t *Ticket) {
+	l.mu.Lock()
+	wasEmpty := l.first == nil
+	if wasEmpty {
+		l.first = t
+	} else {
+		l.last.next = t
+	}
+	l.last = t
+	l.mu.Unlock()
+	if wasEmpty {
+		l.call()
+	}
+}
+
+func (l *Line) call() {
+	select {
+	case l.work <- struct{}{}:
+	default:
+	}
+}
+
+// Sweep serves the line until ctx ends. Run one for each core.
+func (l *Line) Sweep(ctx context.Context, bufBytes int) {
+	buf := make([]byte, bufBytes)
+	turn := make([]Flusher, 0, turnSize)
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-l.work:
+		}
+		for turn = l.take(turn); len(turn) > 0; turn = l.take(turn) {
+			for _, f := range turn {
+				f.Flush(buf)
+			}
+			clear(turn)
+		}
+	}
+}
+
+// take refills turn, and calls another sweeper for whatever is left.
+func (l *Line) take(turn []Flusher) []Flusher {
+	turn = turn[:0]
+	l.mu.Lock()
+	for l.first != nil && len(turn) < turnSize {
+		t := l.first
+		l.first, t.next = t.next, nil
+		turn = append(turn, t.Flusher)
+	}
+	more := l.first != nil
+	if !more {
+		l.last = nil
+	}
+	l.mu.Unlock()
+	if more {
+		l.call()
+	}
+	return turn
+}
