@@ -1,0 +1,115 @@
+package config
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/tidewire/tidewire/internal/template"
+)
+
+func (r *report) checkGrants(c *Config) {
+	for _, name := range slices.Sorted(maps.Keys(c.Collections)) {
+		key, grants := child("collections", name), c.Collections[name]
+		r.checkCollectionName(key, name)
+		if len(grants) == 0 {
+			r.add(key, "has no grant; add one, such as `- allow: users`, or remove the collection")
+		}
+		for i, g := range grants {
+			r.checkGrant(item(key, i), g, c)
+			if j := slices.IndexFunc(grants[:i], func(earlier Grant) bool { return earlier.shadows(g) }); j >= 0 {
+				r.add(item(key, i), "can never apply: the first grant that holds is used, and the one on line %d holds for all the same clients; move this one above it",
+					r.line(item(key, j)))
+			}
+		}
+	}
+	for i, g := range c.SchemaEvents {
+		key := item("schema_events", i)
+		r.checkAllow(key, g.Allow, c)
+		if g.restricts() {
+			r.add(key, "schema events have no documents to restrict; remove rows, hide and require")
+		}
+	}
+}
+
+func (g Grant) restricts() bool {
+	return g.Rows.Template != nil || len(g.Hide) > 0 || g.Require != nil
+}
+
+// shadows reports whether g takes every request that later could serve.
+func (g Grant) shadows(later Grant) bool {
+	always := g.Require == nil && len(g.Rows.Paths(template.Claim)) == 0
+	return always && g.Allow.Who >= max(Users, later.Allow.Who) && (g.Watch || !later.Watch)
+}
+
+func (r *report) checkGrant(key string, g Grant, c *Config) {
+	r.checkAllow(key, g.Allow, c)
+	if g.Watch && g.restricts() {
+		r.add(child(key, "watch"), "cannot stand with rows, hide or require, because a feed carries whole events; give feeds a grant of their own")
+	}
+	r.checkFilter(child(key, "rows"), g.Rows, c)
+	if len(g.Rows.Paths(template.Param)) > 0 {
+		r.add(child(key, "rows"), "$param is chosen by the client, so it restricts nothing here; use it in require")
+	}
+	for i, path := range g.Hide {
+		r.checkHidden(item(child(key, "hide"), i), path)
+	}
+	if g.Require == nil {
+		return
+	}
+	key = child(key, "require")
+	r.checkCollectionName(child(key, "collection"), g.Require.Collection)
+	if g.Require.Filter.Template == nil {
+		r.add(key, "has no filter; add one, such as {room: {$param: room}, user: {$claim: sub}}")
+	}
+	r.checkFilter(child(key, "filter"), g.Require.Filter, c)
+	for _, path := range g.Require.Filter.Paths(template.Param) {
+		if g.Hides(path) {
+			r.add(child(key, "filter"), "can never hold: the client must filter on %q, which hide forbids; stop hiding it", path)
+		}
+	}
+}
+
+func (r *report) checkAllow(key string, a Allow, c *Config) {
+	key = child(key, "allow")
+	switch {
+	case a.Who == Nobody:
+		r.add(key, "is missing; write anyone, users, or a filter on claims such as {role: admin}")
+	case a.Who != Anyone && !c.Auth.HasKeys():
+		r.add(key, needsKeys)
+	case len(a.Claims.Paths(template.Claim))+len(a.Claims.Paths(template.Param)) > 0:
+		r.add(key, "is matched against the claims, so it takes no $claim or $param; name the claim itself, as in {role: admin}")
+	default:
+		r.checkFilter(key, a.Claims, c)
+	}
+}
+
+const needsKeys = "can never hold, because no JWT can be verified; set auth.hmac_secret, auth.public_key_file or auth.jwks_url"
+
+func (r *report) checkFilter(key string, f Filter, c *Config) {
+	if f.Template == nil {
+		return
+	}
+	if len(f.Paths(template.Claim)) > 0 && !c.Auth.HasKeys() {
+		r.add(key, needsKeys)
+	}
+	//QUERY
+}
+
+func (r *report) checkHidden(key, path string) {
+	parts := strings.Split(path, ".")
+	switch {
+	case parts[0] == "_id":
+		r.add(key, "_id cannot be hidden, since clients know documents by it; remove it")
+	case slices.ContainsFunc(parts, func(p string) bool { return p == "" || p[0] == '$' || strings.ContainsAny(p, "*\x00") }):
+		r.add(key, "%q is not a path; write it like audit or items.cost, with no wildcard", path)
+	case slices.ContainsFunc(parts[1:], isIndex):
+		r.add(key, "one element of an array cannot be hidden; write %q without the number", path)
+	}
+}
+
+func (r *report) checkCollectionName(key, name string) {
+	if name == "" || strings.ContainsAny(name, "$*\x00") || strings.HasPrefix(name, "system.") {
+		r.add(key, "expected the name of one collection, with no wildcard and outside system.*")
+	}
+}

@@ -1,0 +1,124 @@
+// Package config owns the configuration: its keys and defaults, reading it
+// from a file and the environment, and refusing one that cannot work.
+package config
+
+import (
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"github.com/tidewire/tidewire/internal/limits"
+)
+
+// version is the newest format that this build reads.
+const version = 1
+
+// Config is a checked configuration.
+type Config struct {
+	Version        int                `yaml:"version"`
+	Listen         string             `yaml:"listen"`
+	AdminListen    string             `yaml:"admin_listen"` // empty: off
+	ResumeSecret   Secrets            `yaml:"resume_secret"`
+	AllowedOrigins []string           `yaml:"allowed_origins"`
+	TrustedProxies []string           `yaml:"trusted_proxies"` // addresses or CIDR ranges
+	TLS            TLS                `yaml:"tls"`
+	Mongo          Mongo              `yaml:"mongo"`
+	Redis          Redis              `yaml:"redis"`
+	Auth           Auth               `yaml:"auth"`
+	Collections    map[string][]Grant `yaml:"collections"`
+	SchemaEvents   []Grant            `yaml:"schema_events"`
+	Limits         limits.Limits      `yaml:"limits"`
+}
+
+// Secrets is a rotation: the first signs, and each of them verifies.
+type Secrets []string
+
+// TLS names the certificate of the public listener. Empty means plain HTTP.
+type TLS struct {
+	CertFile string `yaml:"cert_file"`
+	KeyFile  string `yaml:"key_file"`
+}
+
+// Mongo names the database that is served.
+type Mongo struct {
+	URI          string `yaml:"uri"`
+	Database     string `yaml:"database"`
+	EnableImages bool   `yaml:"enable_images"`
+}
+
+// Auth says how JWTs are verified. At most one source of keys is set; with
+// none, every client is anonymous.
+type Auth struct {
+	HMACSecret    string `yaml:"hmac_secret"`
+	PublicKeyFile string `yaml:"public_key_file"`
+	JWKSURL       string `yaml:"jwks_url"`
+	Issuer        string `yaml:"issuer"`
+	Audience      string `yaml:"audience"`
+}
+
+// HasKeys reports whether any JWT can be verified.
+func (a Auth) HasKeys() bool {
+	return a.HMACSecret != "" || a.PublicKeyFile != "" || a.JWKSURL != ""
+}
+
+func defaults() *Config {
+	return &Config{
+		Version: version,
+		Listen:  "127.0.0.1:8080",
+		Redis:   Redis{Mode: RedisSingle},
+		Limits:  limits.Default(),
+	}
+}
+
+// Load reads the file at path and applies the environment's overrides. The
+// error lists every mistake, one on a line, and quotes no secret.
+func Load(path string) (*Config, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("read the config: %w; name one with --config, or write one with `tidewire init`", err)
+	}
+	return read(path, data, os.Environ())
+}
+
+// Parse reads a configuration that no environment variable overrides.
+func Parse(yaml []byte) (*Config, error) {
+	return read("config", yaml, nil)
+}
+
+func read(path string, data []byte, environ []string) (*Config, error) {
+	r := &report{file: path, lines: map[string]int{}, variables: map[string]string{}}
+	c := defaults()
+	r.decodeFile(data, c)
+	for _, file := range []*string{&c.TLS.CertFile, &c.TLS.KeyFile, &c.Auth.PublicKeyFile} {
+		if *file != "" && !filepath.IsAbs(*file) {
+			*file = filepath.Join(filepath.Dir(path), *file)
+		}
+	}
+	r.override(c, environ)
+	// After a key that could not be read, these checks would blame its absence.
+	if len(r.mistakes) == 0 {
+		r.checkSettings(c)
+		r.checkGrants(c)
+	}
+	if err := r.err(); err != nil {
+		return nil, err
+	}
+	return c, nil
+}
+
+// Watched returns, sorted, the collections that need pre- and post-images:
+// those listed, and those that a require names.
+func (c *Config) Watched() []string {
+	names := slices.Collect(maps.Keys(c.Collections))
+	for _, grants := range c.Collections {
+		for _, g := range grants {
+			if g.Require != nil {
+				names = append(names, g.Require.Collection)
+			}
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
