@@ -7,9 +7,10 @@ type Limits struct {
 	Edge   `yaml:",inline"`
 	Query  `yaml:",inline"`
 	Engine `yaml:",inline"`
+	Access `yaml:",inline"`
 }
 
 // Default returns the caps that apply where the config names none.
 func Default() Limits {
-	return Limits{Edge: defaultEdge, Query: defaultQuery, Engine: defaultEngine}
+	return Limits{Edge: defaultEdge, Query: defaultQuery, Engine: defaultEngine, Access: defaultAccess}
 }

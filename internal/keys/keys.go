@@ -1,0 +1,152 @@
+// Package keys owns the keys that verify JWTs: reading them from their source,
+// tying each to its algorithms, and keeping them fresh.
+package keys
+
+import (
+	"context"
+	"crypto/ecdsa"
+	"crypto/ed25519"
+	"crypto/rsa"
+	"crypto/x509"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+
+	"github.com/MicahParks/jwkset"
+
+	"github.com/tidewire/tidewire/internal/config"
+)
+
+const (
+	minRSABits   = 2048
+	maxJWKSBytes = 1 << 20
+	usableKinds  = "RSA of 2048 bits or more, ECDSA on P-256, P-384 or P-521, or Ed25519"
+)
+
+// Key verifies signatures.
+type Key struct {
+	ID         string   // empty: it answers to any kid
+	Material   any      // as golang-jwt takes it
+	Algorithms []string // never empty
+}
+
+// Accepts reports whether a JWT signed with alg may be checked against k.
+func (k Key) Accepts(alg string) bool { return slices.Contains(k.Algorithms, alg) }
+
+// Load reads the keys that cfg names. It returns at least one, or an error.
+func Load(ctx context.Context, cfg config.Auth) (found []Key, err error) {
+	switch {
+	case cfg.HMACSecret != "":
+		return []Key{{Material: []byte(cfg.HMACSecret), Algorithms: []string{"HS256"}}}, nil
+	case cfg.PublicKeyFile != "":
+		if found, err = readPEM(cfg.PublicKeyFile); err != nil {
+			return nil, fmt.Errorf("auth.public_key_file: %w", err)
+		}
+	default:
+		if found, err = fetchJWKS(ctx, cfg.JWKSURL); err != nil {
+			return nil, fmt.Errorf("auth.jwks_url: %w", err)
+		}
+	}
+	return found, nil
+}
+
+// algorithms returns those that suit a public key. There are none for a weak
+// key, nor for a private or symmetric one, with which anyone who reads it could sign.
+func algorithms(material any) []string {
+	switch key := material.(type) {
+	case *rsa.PublicKey:
+		if key.N.BitLen() >= minRSABits {
+			return []string{"RS256", "RS384", "RS512", "PS256", "PS384", "PS512"}
+		}
+	case *ecdsa.PublicKey:
+		return map[string][]string{"P-256": {"ES256"}, "P-384": {"ES384"}, "P-521": {"ES512"}}[key.Params().Name]
+	case ed25519.PublicKey:
+		return []string{"EdDSA"}
+	}
+	return nil
+}
+
+func readPEM(path string) ([]Key, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	var found []Key
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		material, err := parseBlock(block)
+		if err != nil {
+			return nil, fmt.Errorf("%s: %w", path, err)
+		}
+		key := Key{Material: material, Algorithms: algorithms(material)}
+		if key.Algorithms == nil {
+			return nil, fmt.Errorf("%s holds a weak or unknown kind of key; use %s", path, usableKinds)
+		}
+		found = append(found, key)
+	}
+	if found == nil {
+		return nil, fmt.Errorf("%s holds no PEM block; it should start with -----BEGIN PUBLIC KEY-----", path)
+	}
+	return found, nil
+}
+
+func parseBlock(block *pem.Block) (any, error) {
+	switch block.Type {
+	case "PUBLIC KEY":
+		return x509.ParsePKIXPublicKey(block.Bytes)
+	case "RSA PUBLIC KEY":
+		return x509.ParsePKCS1PublicKey(block.Bytes)
+	case "CERTIFICATE":
+		cert, err := x509.ParseCertificate(block.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		return cert.PublicKey, nil
+	}
+	return nil, fmt.Errorf("found %q where a public key belongs; extract one with `openssl pkey -pubout -in FILE`", block.Type)
+}
+
+func fetchJWKS(ctx context.Context, url string) ([]Key, error) {
+	set, err := jwkset.NewStorageFromHTTP(url, jwkset.HTTPClientStorageOptions{
+		Ctx:    ctx,
+		Client: &http.Client{Transport: boundedTransport{}},
+		// Untidy metadata on one key must not cost all the others.
+		ValidateOptions: jwkset.JWKValidateOptions{SkipAll: true},
+	})
+	if err != nil {
+		return nil, err
+	}
+	all, err := set.KeyReadAll(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var found []Key
+	for _, jwk := range all {
+		about := jwk.Marshal()
+		suited := slices.DeleteFunc(algorithms(jwk.Key()), func(alg string) bool { return about.ALG != "" && alg != string(about.ALG) })
+		if len(suited) > 0 && about.USE != jwkset.UseEnc {
+			found = append(found, Key{ID: about.KID, Material: jwk.Key(), Algorithms: suited})
+		}
+	}
+	// Any JSON object parses as an empty set, a proxy's error page included.
+	if found == nil {
+		return nil, errors.New("the answer holds no public signing key; it should be the provider's jwks_uri, with keys that are " + usableKinds)
+	}
+	return found, nil
+}
+
+// boundedTransport caps the answer's size, and keeps no connection open
+// between fetches that are minutes apart.
+type boundedTransport struct{}
+
+func (boundedTransport) RoundTrip(req *http.Request) (*http.Response, error) {
+	req = req.Clone(req.Context())
+	req.Close = true
+	resp, err := http.DefaultTransport.RoundTrip(req)
+	if err == nil {
+		resp.Body = http.MaxBytesReader(nil, resp.Body, maxJWKSBytes)
+	}
+	return resp, err
+}
