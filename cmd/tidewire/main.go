@@ -1,0 +1,89 @@
+// Tidewire pushes live MongoDB query results to WebSocket clients. This package owns the
+// command line: flags, signals and the log.
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/alecthomas/kong"
+)
+
+const description = `Tidewire pushes live MongoDB query results to WebSocket clients.
+
+To see it work, run "tidewire demo". To serve your own database, run "tidewire init", edit the file that it writes, and run "tidewire serve".`
+
+type cli struct {
+	LogLevel  slog.Level       `default:"info" env:"TIDEWIRE_LOG_LEVEL" help:"Least severe level to log: debug, info, warn or error."`
+	LogFormat string           `default:"text" enum:"text,json" env:"TIDEWIRE_LOG_FORMAT" help:"Format of the log on stderr: text or json."`
+	Version   kong.VersionFlag `help:"Print the version and exit."`
+
+	Tail tailCmd `cmd:"" help:"Print a live query or an event feed as JSON lines."`
+}
+
+// An env is what a command gets from the process.
+type env struct {
+	stdout, stderr io.Writer
+	log            *slog.Logger
+}
+
+func main() {
+	if err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr); err != nil {
+		fmt.Fprintln(os.Stderr, "tidewire:", err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	context.AfterFunc(ctx, stop) // so that a second signal ends the process at once
+
+	if len(args) == 0 {
+		args = []string{"--help"}
+	}
+	var c cli
+	answered := false // by --help or --version
+	parser, err := kong.New(&c,
+		kong.Name("tidewire"),
+		kong.Description(description),
+		kong.Vars{"version": "tidewire " + version()},
+		kong.ConfigureHelp(kong.HelpOptions{Compact: true}),
+		kong.Writers(stdout, stderr),
+		kong.Exit(func(int) { answered = true }),
+		kong.BindTo(ctx, (*context.Context)(nil)),
+	)
+	if err != nil {
+		return err
+	}
+	command, err := parser.Parse(args)
+	if answered {
+		return nil
+	}
+	if err != nil {
+		return fmt.Errorf(`%w (see "tidewire --help")`, err)
+	}
+	return command.Run(&env{stdout: stdout, stderr: stderr, log: c.logger(stderr)})
+}
+
+func (c *cli) logger(w io.Writer) *slog.Logger {
+	opts := &slog.HandlerOptions{Level: c.LogLevel}
+	if c.LogFormat == "json" {
+		return slog.New(slog.NewJSONHandler(w, opts))
+	}
+	return slog.New(slog.NewTextHandler(w, opts))
+}
+
+// version is the tag or commit that the go command stamped on the binary.
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok {
+		return info.Main.Version
+	}
+	return "(unknown)"
+}
