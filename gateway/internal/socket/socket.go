@@ -5,7 +5,6 @@ package socket
 
 import (
 	"bufio"
-	"bytes"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -80,23 +79,23 @@ func (s *Socket) Wait() error {
 // Buffered reports whether input has already been taken from the network.
 func (s *Socket) Buffered() bool { return s.in.Buffered() > 0 }
 
-// Read reads the next message into buf.
-func (s *Socket) Read(buf *bytes.Buffer) error {
+// Read returns the next message. With ErrBinary it returns the message too.
+func (s *Socket) Read() ([]byte, error) {
 	s.refill()
 	kind, r, err := s.ws.Reader(context.Background())
 	if err != nil {
-		return err
+		return nil, err
 	}
-	n, err := buf.ReadFrom(io.LimitReader(r, int64(s.messageBytes)+1))
+	message, err := io.ReadAll(io.LimitReader(r, int64(s.messageBytes)+1))
 	switch {
 	case err != nil:
-		return err
-	case n > int64(s.messageBytes):
-		return ErrTooLarge
+		return nil, err
+	case len(message) > s.messageBytes:
+		return nil, ErrTooLarge
 	case kind != websocket.MessageText:
-		return ErrBinary
+		return message, ErrBinary
 	}
-	return nil
+	return message, nil
 }
 
 // refill allows input for one more message, with ample room for its framing.

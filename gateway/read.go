@@ -1,0 +1,97 @@
+package gateway
+
+import (
+	"errors"
+	"time"
+
+	"golang.org/x/time/rate"
+
+	"github.com/tidewire/tidewire/gateway/internal/socket"
+	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/protocol"
+)
+
+// messageUnit makes a large message count as several against the rate, since
+// the work of parsing it grows with its size.
+const messageUnit = 4 << 10
+
+// read waits for input and handles it. Handling grows a goroutine's stack, so
+// it leaves the next wait to a fresh one.
+func (c *conn) read() {
+	err := c.socket.Wait()
+	if err == nil {
+		err = c.readBurst()
+	}
+	if err != nil {
+		c.readFailed(err)
+		return
+	}
+	go c.read()
+}
+
+func (c *conn) readBurst() error {
+	for {
+		if err := c.readRequest(); err != nil {
+			return err
+		}
+		if err := c.ctx.Err(); err != nil || !c.socket.Buffered() {
+			return err
+		}
+	}
+}
+
+func (c *conn) readFailed(err error) {
+	if errors.Is(err, socket.ErrTooLarge) {
+		c.end(tooLarge, fault.TooLarge.Errorf("a message is larger than %d bytes (limits.message_bytes); send less at once", c.server.limits.MessageBytes))
+	} else {
+		c.end(peerLeft, nil)
+	}
+	c.finish()
+}
+
+// readRequest returns an error only if no more can be read.
+func (c *conn) readRequest() error {
+	// Every request has a reply, so a client that does not read must not ask.
+	if c.queue.Full() {
+		if err := c.queue.Room(c.ctx); err != nil {
+			return err
+		}
+	}
+	text, readErr := c.socket.Read()
+	if readErr != nil && !errors.Is(readErr, socket.ErrBinary) {
+		return readErr
+	}
+	if err := c.pace(c.messages, 1+len(text)/messageUnit); err != nil {
+		return err
+	}
+	if readErr != nil {
+		c.refuse("", fault.BadRequest.Errorf("binary frames are not accepted; send JSON in a text frame"))
+		return nil
+	}
+	request, err := protocol.Parse(text)
+	if err != nil {
+		c.refuse(request.ID, err)
+		return nil
+	}
+	if request.Type != protocol.TypePing && request.Type != protocol.TypeUnsubscribe {
+		if err := c.pace(c.subscribes, 1); err != nil {
+			return err
+		}
+	}
+	c.handle(request)
+	return nil
+}
+
+// pace holds back a client that is over a rate. That loses no request, so a
+// client needs no code for it. It fails once the connection is ending.
+func (c *conn) pace(limiter *rate.Limiter, cost int) error {
+	now := time.Now()
+	if delay := limiter.ReserveN(now, min(cost, limiter.Burst())).DelayFrom(now); delay > 0 {
+		c.server.metrics.Refusals.WithLabelValues(slowed).Inc()
+		select {
+		case <-time.After(delay):
+		case <-c.ctx.Done():
+		}
+	}
+	return c.ctx.Err()
+}

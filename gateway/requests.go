@@ -1,0 +1,117 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+
+	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/protocol"
+	"github.com/tidewire/tidewire/subscriptions"
+)
+
+// session is a connection's subscriptions: a subscriptions.Session.
+type session interface {
+	Subscribe(id string, plans []subscriptions.Plan) error
+	Unsubscribe(id string)
+	Sync(id string) error
+	InUse(id string) bool
+	Recheck(ctx context.Context, replan func(asked subscriptions.Plan) ([]subscriptions.Plan, error))
+	Close()
+}
+
+var pong = outbox.NewMessage(protocol.Pong())
+
+func (c *conn) handle(r protocol.Request) {
+	if c.session == nil && r.Type != protocol.TypeAuth {
+		c.end(unauthenticated, fault.Unauthenticated.Errorf(`the first message must be auth, not %s; send {"type":"auth"} with a "jwt", or without one to be anonymous`, r.Type))
+		return
+	}
+	switch r.Type {
+	case protocol.TypeAuth:
+		c.authenticate(r.JWT)
+	case protocol.TypePing:
+		c.queue.PutAhead(pong)
+	case protocol.TypeUnsubscribe:
+		c.session.Unsubscribe(r.ID)
+	case protocol.TypeSubscribe, protocol.TypeWatch, protocol.TypeSync:
+		switch err := c.start(r); {
+		case errors.Is(err, subscriptions.ErrDuplicateID):
+			c.refuse("", fault.BadRequest.Errorf("the id %q is already in use; pick another, or unsubscribe first", r.ID))
+		case err != nil:
+			c.refuse(r.ID, err)
+		}
+	}
+}
+
+// start begins a request that takes up its id.
+func (c *conn) start(r protocol.Request) error {
+	if c.session.InUse(r.ID) {
+		return subscriptions.ErrDuplicateID
+	}
+	if r.Type == protocol.TypeSync {
+		return c.session.Sync(r.ID)
+	}
+	asked, err := c.plan(r)
+	if err != nil {
+		return err
+	}
+	plans, err := c.grant(asked)
+	if err != nil {
+		return err
+	}
+	return c.session.Subscribe(r.ID, plans)
+}
+
+func (c *conn) plan(r protocol.Request) (subscriptions.Plan, error) {
+	if r.Type == protocol.TypeWatch {
+		return subscriptions.PlanFeed(r.Watch, c.server.limits)
+	}
+	return subscriptions.PlanQuery(r.Subscribe, c.server.limits)
+}
+
+func (c *conn) grant(asked subscriptions.Plan) ([]subscriptions.Plan, error) {
+	return c.server.grants.Plans(c.identity, asked)
+}
+
+// refuse answers a bad request. It ends only a connection that has not
+// authenticated, which has nothing to lose.
+func (c *conn) refuse(id string, err error) {
+	public := fault.Public(err)
+	c.server.metrics.Refusals.WithLabelValues(string(public.Kind)).Inc()
+	switch {
+	case c.session == nil:
+		c.end(badOpening, err)
+	case id != "" && c.session.InUse(id):
+		// With the id, the error would say that a live subscription has ended.
+		c.send("", protocol.Error(public.Kind.Errorf("a message with the id %q, which is in use, was ignored: %s", id, public.Message)))
+	default:
+		c.send(id, protocol.Error(err))
+	}
+}
+
+// authenticate handles the first auth and each refresh.
+func (c *conn) authenticate(jwt string) {
+	s := c.server
+	identity, err := s.verifier.Verify(c.ctx, jwt)
+	if err != nil {
+		c.end(authEnding(err), err)
+		return
+	}
+	if c.session == nil {
+		c.identity = identity
+		c.session = s.open(c.queue)
+	} else {
+		if identity.Subject != c.identity.Subject {
+			c.end(unauthenticated, fault.Unauthenticated.Errorf("a later auth must keep the same sub; open a new connection for another user"))
+			return
+		}
+		// The old exp stands until nothing runs on the old claims.
+		c.identity = identity
+		c.session.Recheck(c.ctx, c.grant)
+	}
+	c.authenticated(identity.Expires)
+	if !s.roster.welcome(c, identity.Subject, s.terms) {
+		c.end(userFull, fault.LimitExceeded.Errorf("this user already has %d connections here (limits.connections_per_user); close one first", s.limits.ConnectionsPerUser).Retryable())
+	}
+}

@@ -1,0 +1,231 @@
+// Package gateway owns an instance's edge: the HTTP listeners, each WebSocket
+// connection from its handshake to its close, and the limits on both. It turns
+// requests into calls on a subscriptions.Session, and queued messages into
+// frames.
+package gateway
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"net/http"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/tidewire/tidewire/auth"
+	"github.com/tidewire/tidewire/fanout"
+	"github.com/tidewire/tidewire/gateway/internal/socket"
+	"github.com/tidewire/tidewire/gateway/internal/status"
+	"github.com/tidewire/tidewire/gateway/internal/sweep"
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/limits"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/protocol"
+	"github.com/tidewire/tidewire/subscriptions"
+)
+
+// Options are a Server's parts. All are required.
+type Options struct {
+	Config   *config.Config
+	Metrics  *metrics.Metrics
+	Log      *slog.Logger
+	Verifier *auth.Verifier
+	Grants   *auth.Grants
+	Hub      *subscriptions.Hub
+	Feed     *fanout.Feed
+	// Ready is closed once the Hub can serve. Until then, clients get 503.
+	Ready <-chan struct{}
+}
+
+// Server serves clients and operators.
+type Server struct {
+	limits   limits.Limits
+	terms    protocol.Terms
+	metrics  *metrics.Metrics
+	log      *slog.Logger
+	verifier *auth.Verifier
+	grants   *auth.Grants
+	ready    <-chan struct{}
+	open     func(*outbox.Queue) session
+	stale    func() (stale bool, changed <-chan struct{})
+
+	tls           *tls.Config // nil for plain HTTP
+	public, admin http.Handler
+	page          *status.Page
+	roster        *roster
+	line          *sweep.Line
+}
+
+// New returns a Server. It reads the TLS certificate, if there is one.
+func New(o Options) (*Server, error) {
+	s := &Server{
+		limits:   o.Config.Limits,
+		terms:    terms(o.Config.Limits),
+		metrics:  o.Metrics,
+		log:      o.Log,
+		verifier: o.Verifier,
+		grants:   o.Grants,
+		ready:    o.Ready,
+		open:     func(q *outbox.Queue) session { return o.Hub.Open(q) },
+		stale:    o.Feed.Stale,
+		roster:   newRoster(o.Config.Limits.Edge),
+		line:     sweep.NewLine(),
+	}
+	s.page = status.New(o.Metrics, func() status.Facts { return facts(s.state(), o.Feed, o.Hub) })
+	s.admin = s.adminRoutes()
+	var err error
+	if s.public, err = s.publicRoutes(o.Config); err != nil {
+		return nil, err
+	}
+	if files := o.Config.TLS; files.CertFile != "" {
+		cert, err := tls.LoadX509KeyPair(files.CertFile, files.KeyFile)
+		if err != nil {
+			return nil, fmt.Errorf("load tls.cert_file and tls.key_file, which must be a PEM certificate and its key: %w", err)
+		}
+		s.tls = &tls.Config{Certificates: []tls.Certificate{cert}, MinVersion: tls.VersionTLS12, NextProtos: []string{"http/1.1"}}
+	}
+	declareReasons(o.Metrics)
+	return s, nil
+}
+
+// terms is what `authed` tells every client.
+func terms(l limits.Limits) protocol.Terms {
+	return protocol.NewTerms(
+		[]string{"windows", "groups", "throttle", "once", "watch", "sync", "digest"},
+		map[string]int{
+			"subscriptions":   l.Subscriptions,
+			"message_bytes":   l.MessageBytes,
+			"message_rate":    l.MessageRate,
+			"subscribe_rate":  l.SubscribeRate,
+			"window_rows":     l.WindowRows,
+			"groups":          l.Groups,
+			"in_values":       l.InValues,
+			"pipeline_stages": l.PipelineStages,
+		})
+}
+
+func facts(state state, feed *fanout.Feed, hub *subscriptions.Hub) status.Facts {
+	const busiest = 12
+	now := feed.Status()
+	f := status.Facts{
+		State:        string(state),
+		Instance:     now.Instance,
+		Leader:       now.Leader,
+		Peers:        now.Peers,
+		Streaming:    now.Streaming,
+		Stale:        now.Stale,
+		OplogSeconds: now.OplogWindow.Seconds(),
+	}
+	for _, q := range hub.Busiest(busiest) {
+		f.Queries = append(f.Queries, status.Query{
+			Collection: q.Collection, Shape: q.Shape, Subscribers: q.Subscribers, Deliveries: q.Deliveries,
+		})
+	}
+	return f
+}
+
+// state is where an instance is in its life. /readyz prints it.
+type state string
+
+const (
+	starting state = "starting"
+	serving  state = "ready"
+	draining state = "draining"
+)
+
+func (s *Server) state() state {
+	if s.roster.isDraining() {
+		return draining
+	}
+	select {
+	case <-s.ready:
+		return serving
+	default:
+		return starting
+	}
+}
+
+// Run serves until ctx ends or a listener fails. Then it drains: /readyz fails,
+// and the clients are told to come back and are closed. It closes the
+// listeners, of which admin may be nil. The Hub should outlive it.
+func (s *Server) Run(ctx context.Context, public, admin net.Listener) error {
+	// These outlast ctx, because clients are served until they are closed.
+	var workers sync.WaitGroup
+	working, stop := context.WithCancel(context.WithoutCancel(ctx))
+	defer workers.Wait()
+	defer stop()
+	for range runtime.GOMAXPROCS(0) {
+		workers.Go(func() { s.line.Sweep(working, socket.HeaderBytes+socket.MaxFrameBytes) })
+	}
+	workers.Go(func() { s.announceStaleness(working) })
+
+	listeners, ctx := errgroup.WithContext(ctx)
+	public = socket.Listener(public)
+	if s.tls != nil {
+		public = tls.NewListener(public, s.tls)
+	}
+	listeners.Go(func() error { return s.serve(working, public, s.public, s.limits.HandshakeTimeout) })
+	if admin != nil {
+		workers.Go(func() { s.page.Record(working) })
+		// pprof extends this for the length of a profile.
+		listeners.Go(func() error { return s.serve(working, admin, s.admin, time.Minute) })
+	}
+
+	<-ctx.Done()
+	s.drain()
+	stop()
+	return listeners.Wait()
+}
+
+func (s *Server) serve(ctx context.Context, ln net.Listener, routes http.Handler, writeTimeout time.Duration) error {
+	server := &http.Server{
+		Handler:        routes,
+		ReadTimeout:    s.limits.HandshakeTimeout,
+		WriteTimeout:   writeTimeout,
+		IdleTimeout:    s.limits.HandshakeTimeout,
+		MaxHeaderBytes: 32 << 10,
+		// Anyone can cause these, such as by a failed TLS handshake.
+		ErrorLog: slog.NewLogLogger(s.log.Handler(), slog.LevelDebug),
+	}
+	defer server.Close()
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if err := server.Serve(ln); !errors.Is(err, http.ErrServerClosed) {
+		return fmt.Errorf("serve on %s: %w", ln.Addr(), err)
+	}
+	return nil
+}
+
+// drain closes the clients one by one, so that they do not all reach the other
+// instances at the same moment.
+func (s *Server) drain() {
+	const longestGap = 20 * time.Millisecond // a few clients are no crowd
+	conns := s.roster.startDraining()
+	if len(conns) > 0 {
+		s.log.Info("draining", "connections", len(conns))
+		start, gap := time.Now(), min(s.limits.DrainTime/time.Duration(len(conns)), longestGap)
+		for i, c := range conns {
+			time.Sleep(time.Until(start.Add(time.Duration(i) * gap)))
+			c.end(drained, errDraining)
+		}
+	}
+	s.roster.wait()
+}
+
+func (s *Server) announceStaleness(ctx context.Context) {
+	for {
+		stale, changed := s.stale()
+		s.roster.setStale(stale)
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return
+		}
+	}
+}
