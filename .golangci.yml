@@ -1,0 +1,72 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - durationcheck
+    - errname
+    - errorlint
+    - gocheckcompilerdirectives
+    - gocognit
+    - gocritic
+    - gosec
+    - intrange
+    - makezero
+    - mirror
+    - modernize
+    - nilnesserr
+    - noctx
+    - nolintlint
+    - reassign
+    - revive
+    - sloglint
+    - thelper
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+    - wastedassign
+  settings:
+    errcheck:
+      exclude-functions:
+        # The server ends an abandoned cursor by itself, so a failed close changes nothing.
+        - (*go.mongodb.org/mongo-driver/v2/mongo.Cursor).Close
+        - (*go.mongodb.org/mongo-driver/v2/mongo.ChangeStream).Close
+        - (*github.com/coder/websocket.Conn).CloseNow
+    gocognit:
+      min-complexity: 35
+    gosec:
+      excludes:
+        - G104 # errcheck's job
+        - G115 # flags every integer conversion, of which BSON code is made
+        - G204 # running a program that the operator named
+        - G304 # reading a file that the operator named
+        - G404 # math/rand serves for jitter and seeded tests
+    govet:
+      enable: [nilness, sortslice, unusedwrite]
+    nolintlint:
+      require-explanation: true
+      require-specific: true
+    thelper:
+      test: { begin: false }
+      benchmark: { begin: false }
+      tb: { begin: false, name: false }
+  exclusions:
+    presets: [std-error-handling]
+    paths: [node_modules]
+    rules:
+      # Tests hold made-up secrets, and talk to their own servers on loopback.
+      - path: _test\.go$
+        linters: [gosec, noctx]
+
+formatters:
+  enable: [gofmt, goimports]
+  settings:
+    goimports:
+      local-prefixes: [github.com/tidewire/tidewire]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

@@ -1,0 +1,46 @@
+GOLANGCI_VERSION := 2.12.2
+GOLANGCI := .tools/bin/golangci-lint
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+NODE_MODULES := node_modules/.package-lock.json
+
+.PHONY: build test test-go test-js lint lint-go lint-js servers chromium
+
+build:
+	go build ./cmd/tidewire
+
+test: test-go test-js
+
+test-go: servers
+	go test -race ./...
+
+# The client's tests and the browser's.
+test-js: servers chromium $(NODE_MODULES)
+	npm test
+
+lint: lint-go lint-js
+
+lint-go: .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
+	@mkdir -p $(dir $(GOLANGCI)) && ln -sf ../../$< $(GOLANGCI)
+	$(GOLANGCI) run
+
+lint-js: $(NODE_MODULES)
+	npm run lint
+	npm run typecheck
+
+# -race shares its compiled packages with the tests.
+servers:
+	go run -race ./internal/localstack/install
+
+chromium:
+	@.ci/chromium
+
+$(NODE_MODULES): package.json package-lock.json
+	npm ci --no-audit --no-fund
+
+# conda-forge's build arrives in seconds; compiling it takes minutes.
+.tools/golangci-lint-%/bin/golangci-lint:
+ifdef CONDA
+	$(CONDA) create --quiet --yes --prefix "$(CURDIR)/.tools/golangci-lint-$*" --override-channels --channel conda-forge golangci-lint=$*
+else
+	GOBIN="$(CURDIR)/$(@D)" go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v$*
+endif
