@@ -4,13 +4,12 @@ package socket
 
 import "net"
 
-// Every write goes through the backlog here, so that one was written says
-// nothing about the peer.
-const hasDirectWrite = false
-
-// directWriter writes nothing: Go has no write that cannot block on Windows.
+// directWriter writes nothing, so that every write goes through the backlog. On
+// Windows, Go has no write that cannot block.
 type directWriter struct{}
 
 func (*directWriter) init(net.Conn) {}
+
+func (*directWriter) works() bool { return false }
 
 func (*directWriter) write([]byte) (int, error) { return 0, nil }

@@ -11,8 +11,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const hasDirectWrite = true
-
 // unsentBytes bounds what the kernel holds for a peer that has stopped reading,
 // which would otherwise grow to megabytes. It does not bound bytes in flight,
 // so it costs a fast peer nothing.
@@ -50,8 +48,10 @@ func (d *directWriter) init(conn net.Conn) {
 	}
 }
 
+func (d *directWriter) works() bool { return d.raw != nil }
+
 func (d *directWriter) write(p []byte) (int, error) {
-	if d.raw == nil {
+	if !d.works() {
 		return 0, nil
 	}
 	d.p = p

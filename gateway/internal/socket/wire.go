@@ -93,7 +93,7 @@ func (w *wire) writeBacklog() {
 		w.mu.Lock()
 		if err != nil {
 			w.err = err
-		} else if hasDirectWrite {
+		} else if w.direct.works() { // or else the kernel's buffer was never full
 			w.moved.Store(true)
 		}
 	}
