@@ -1,0 +1,127 @@
+// Package query owns the query language: filters, sorts, projections and the
+// order of values. It works on raw BSON and does no I/O.
+//
+// A snapshot is selected by MongoDB and the changes after it by this package,
+// so whatever it accepts must mean the same to both. Where MongoDB is odd, so
+// is this code, and the differential tests hold it to that.
+//
+// Parsed values are immutable and safe for concurrent use. A nil *Filter, *Sort
+// or *Projection stands for none.
+package query
+
+import (
+	"bytes"
+	"encoding/base64"
+	"errors"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/limits"
+)
+
+// Filter is a parsed query filter. A nil Filter matches every document.
+type Filter struct {
+	root *node
+	raw  bson.Raw
+}
+
+var everything = &Filter{root: combine(opAnd), raw: bson.Raw{emptyDocumentSize, 0, 0, 0, 0}}
+
+// ParseFilter parses a filter as find takes it. It keeps no reference to raw.
+func ParseFilter(raw bson.Raw, lim limits.Query) (*Filter, error) {
+	if len(raw) == 0 {
+		return everything, nil
+	}
+	err := validate(raw, min(lim.FilterDepth, maxDepth))
+	if errors.Is(err, errTooDeep) && lim.FilterDepth <= maxDepth {
+		return nil, fault.LimitExceeded.Errorf("the filter is nested more than %d levels deep (limits.filter_depth); flatten it", lim.FilterDepth)
+	}
+	if err != nil {
+		return nil, err
+	}
+	raw = bytes.Clone(raw)
+	p := parser{lim: lim}
+	root, err := p.document(raw)
+	if err != nil {
+		return nil, err
+	}
+	return &Filter{root: root, raw: raw}, nil
+}
+
+func (f *Filter) orEverything() *Filter {
+	if f == nil {
+		return everything
+	}
+	return f
+}
+
+// Match reports whether find would return doc.
+func (f *Filter) Match(doc bson.Raw) bool { return f == nil || f.root.match(doc) }
+
+// BSON returns the filter to send to MongoDB. The caller must not change it.
+func (f *Filter) BSON() bson.Raw { return f.orEverything().raw }
+
+// Key identifies the filter's meaning, the same in every process. Filters with
+// equal keys match the same documents. The order of clauses, the nesting of
+// $and, an explicit $eq and the types of equal numbers make no difference.
+func (f *Filter) Key() string {
+	return base64.RawURLEncoding.EncodeToString(f.orEverything().root.key[:])
+}
+
+// And returns a filter for the documents that match both. It leaves out the
+// clauses of rows that client implies, so that users whose grants differ but
+// all cover one query get the same Key.
+func And(client, rows *Filter) *Filter {
+	client, rows = client.orEverything(), rows.orEverything()
+	needed := slices.DeleteFunc(slices.Clone(rows.root.operands(opAnd)), client.root.implies)
+	if len(needed) == 0 {
+		return client
+	}
+	if client.root.key == everything.root.key {
+		return rows
+	}
+	both := bsoncore.NewArrayBuilder().AppendDocument(client.raw).AppendDocument(rows.raw).Build()
+	return &Filter{
+		root: combine(opAnd, append(needed, client.root)...),
+		raw:  bson.Raw(bsoncore.NewDocumentBuilder().AppendArray("$and", both).Build()),
+	}
+}
+
+// Paths returns the dotted paths whose values the filter tests, sorted. A field
+// inside $elemMatch is joined to its array's path.
+func (f *Filter) Paths() []string {
+	paths := f.orEverything().root.appendPaths(nil, nil)
+	slices.Sort(paths)
+	return slices.Compact(paths)
+}
+
+func (n *node) appendPaths(paths []string, prefix path) []string {
+	full, before := slices.Concat(prefix, n.path), len(paths)
+	for _, child := range n.children {
+		paths = child.appendPaths(paths, full)
+	}
+	if len(paths) == before && len(full) > 0 {
+		paths = append(paths, full.String())
+	}
+	return paths
+}
+
+// Pinned returns the scalars that an equality or $in, at top level or under
+// $and, allows at a path: every matching document holds one of them there. If
+// several clauses pin the path, it returns the values of them all. A clause
+// that allows null, a pattern, an array or a document pins nothing.
+func (f *Filter) Pinned(path string) ([]bson.RawValue, bool) {
+	isScalar := func(v bson.RawValue) bool {
+		return !isContainer(v) && v.Type != bson.TypeNull && v.Type != bson.TypeRegex
+	}
+	var values []bson.RawValue
+	for _, n := range f.orEverything().root.operands(opAnd) {
+		if n.op == opIn && n.path.String() == path && all(n.values, isScalar) {
+			values = append(values, n.values...)
+		}
+	}
+	return sortedValues(values), len(values) > 0
+}

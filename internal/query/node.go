@@ -1,0 +1,153 @@
+package query
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+)
+
+// op is what a node tests. Its number is part of Filter.Key: add new ones at the end.
+type op byte
+
+const (
+	opAnd op = iota // true without children
+	opOr            // false without children
+	opNot
+	opIn // equality too
+	opLt
+	opLte
+	opGt
+	opGte
+	opRegex
+	opExists
+	opType
+	opMod
+	opBitsAllSet
+	opBitsAllClear
+	opBitsAnySet
+	opBitsAnyClear
+	opSize
+	opElemMatchValue  // the child tests an element itself
+	opElemMatchFields // the child tests an element's fields
+)
+
+// node is one condition in canonical form: the constructors below flatten,
+// sort and deduplicate, so that most spellings of a condition share a key.
+type node struct {
+	op       op
+	path     path // nil for $and, $or and $not, and directly under opElemMatchValue
+	children []*node
+	values   []bson.RawValue // opIn: sorted; comparisons: the bound; opRegex: the expression as a value
+	numbers  []int64         // opType: type codes; opMod: divisor, remainder; opBits…: positions; opSize: the size
+	pattern  *pattern
+	key      [sha256.Size]byte
+}
+
+// seal computes the key. The node must not change afterwards.
+func (n *node) seal() *node {
+	b := appendSized([]byte{byte(n.op)}, n.path.String())
+	b = binary.AppendUvarint(b, uint64(len(n.values)))
+	for _, v := range n.values {
+		b = AppendKey(b, v)
+	}
+	b = binary.AppendUvarint(b, uint64(len(n.numbers)))
+	for _, number := range n.numbers {
+		b = binary.AppendVarint(b, number)
+	}
+	for _, child := range n.children {
+		b = append(b, child.key[:]...)
+	}
+	n.key = sha256.Sum256(b)
+	return n
+}
+
+// combine joins nodes with opAnd or opOr.
+func combine(o op, nodes ...*node) *node {
+	var children []*node
+	for _, n := range nodes {
+		children = append(children, n.operands(o)...)
+	}
+	slices.SortFunc(children, func(a, b *node) int {
+		// Cheap tests come first, to spare the dear ones.
+		if a.op != b.op {
+			return a.cost() - b.cost()
+		}
+		return bytes.Compare(a.key[:], b.key[:])
+	})
+	children = slices.CompactFunc(children, func(a, b *node) bool { return a.key == b.key })
+	if len(children) == 1 {
+		return children[0]
+	}
+	return (&node{op: o, children: children}).seal()
+}
+
+// cost orders the ops by how much work they tend to be. No two share one.
+func (n *node) cost() int {
+	switch n.op {
+	case opRegex:
+		return 200
+	case opAnd, opOr, opNot:
+		return 100 + int(n.op)
+	}
+	return int(n.op)
+}
+
+// operands returns the nodes that, joined by o, make n.
+func (n *node) operands(o op) []*node {
+	if n.op == o {
+		return n.children
+	}
+	return []*node{n}
+}
+
+func negate(n *node) *node {
+	if n.op == opNot {
+		return n.children[0]
+	}
+	return (&node{op: opNot, children: []*node{n}}).seal()
+}
+
+func oneOf(p path, values ...bson.RawValue) *node {
+	return (&node{op: opIn, path: p, values: sortedValues(values)}).seal()
+}
+
+func sortedValues(values []bson.RawValue) []bson.RawValue {
+	slices.SortFunc(values, Compare)
+	return slices.CompactFunc(values, func(a, b bson.RawValue) bool { return Compare(a, b) == 0 })
+}
+
+func numberSet(o op, p path, numbers []int64) *node {
+	slices.Sort(numbers)
+	return (&node{op: o, path: p, numbers: slices.Compact(numbers)}).seal()
+}
+
+// implies reports whether every document that matches n matches m. It may
+// answer false where that is so, but never true where it is not.
+func (n *node) implies(m *node) bool {
+	switch {
+	case n.key == m.key:
+		return true
+	case m.op == opAnd:
+		return all(m.children, n.implies)
+	case n.op == opOr:
+		return all(n.children, func(c *node) bool { return c.implies(m) })
+	case m.op == opOr:
+		return slices.ContainsFunc(m.children, n.implies) ||
+			n.op == opAnd && slices.ContainsFunc(n.children, func(c *node) bool { return c.key == m.key })
+	case n.op == opAnd:
+		return slices.ContainsFunc(n.children, func(c *node) bool { return c.implies(m) })
+	case n.op == opIn && (m.op == opIn || m.isComparison()) && slices.Equal(n.path, m.path):
+		// These tests cannot tell equal values apart, nor null from a missing field.
+		return all(n.values, m.test)
+	}
+	return false
+}
+
+func (n *node) isComparison() bool { return opLt <= n.op && n.op <= opGte }
+
+func all[T any](items []T, holds func(T) bool) bool {
+	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
+}

@@ -1,0 +1,57 @@
+package route
+
+// bag is a multiset. Most hold one member, which needs no map.
+type bag[T comparable] struct {
+	first  T
+	copies int // of first
+	others map[T]int
+}
+
+func (b *bag[T]) add(v T) {
+	if b.copies > 0 && b.first == v || b.copies == 0 && b.others[v] == 0 {
+		b.first = v
+		b.copies++
+		return
+	}
+	put(&b.others, v, b.others[v]+1)
+}
+
+func (b *bag[T]) remove(v T) {
+	switch {
+	case b.copies > 0 && b.first == v:
+		if b.copies--; b.copies == 0 {
+			var none T
+			b.first = none
+		}
+	case b.others[v] > 1:
+		b.others[v]--
+	default:
+		drop(&b.others, v)
+	}
+}
+
+func (b *bag[T]) empty() bool { return b.copies == 0 && len(b.others) == 0 }
+
+func (b *bag[T]) each(visit func(T)) {
+	if b.copies > 0 {
+		visit(b.first)
+	}
+	for v := range b.others {
+		visit(v)
+	}
+}
+
+// put sets an entry in a map that may be nil.
+func put[K comparable, V any](m *map[K]V, k K, v V) {
+	if *m == nil {
+		*m = map[K]V{}
+	}
+	(*m)[k] = v
+}
+
+// drop deletes an entry, and frees the map with its last one: maps never shrink.
+func drop[K comparable, V any](m *map[K]V, k K) {
+	if delete(*m, k); len(*m) == 0 {
+		*m = nil
+	}
+}
