@@ -76,7 +76,7 @@ func (r *report) assign(key string, value any, dst reflect.Value) {
 		if !ok {
 			r.add(key, "expected `name: value` pairs, indented below it")
 		}
-		for _, e := range entries {
+		for _, e := range unmerged(entries) {
 			r.assignEntry(key, fmt.Sprint(e.Key), e.Value, dst)
 		}
 	case reflect.Slice:
@@ -114,9 +114,12 @@ func (r *report) assignEntry(key, name string, value any, dst reflect.Value) {
 		known = append(known, f.key)
 	}
 	line := r.line(child(key, name))
-	if before, _, found := strings.Cut(name, ":"); found || len(name) >= minSecret {
-		// A missing space or colon makes a value, perhaps a secret, part of its key.
-		name = before[:min(len(before), len("resume_secret"))] + "…"
+	// A missing space or colon makes a value, perhaps a secret, part of its key.
+	if end := strings.IndexAny(name, ": ="); end >= 0 {
+		name = name[:end] + "…"
+	}
+	if len(name) >= minSecret {
+		name = "…"
 	}
 	r.addAt(line, fmt.Sprintf("%s: unknown key; the keys here are %s", child(key, name), strings.Join(known, ", ")))
 }

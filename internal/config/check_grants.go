@@ -101,8 +101,9 @@ func (r *report) checkHidden(key, path string) {
 	switch {
 	case parts[0] == "_id":
 		r.add(key, "_id cannot be hidden, since clients know documents by it; remove it")
-	case slices.ContainsFunc(parts, func(p string) bool { return p == "" || p[0] == '$' || strings.ContainsAny(p, "*\x00") }):
-		r.add(key, "%q is not a path; write it like audit or items.cost, with no wildcard", path)
+	case slices.ContainsFunc(parts, func(p string) bool { return p == "" || p[0] == '$' || strings.ContainsAny(p, "*, \x00") }):
+		// Such a slip would hide nothing, and nobody would notice.
+		r.add(key, "%q is not a path; write [audit, items.cost], with a comma between paths and no wildcard or space", path)
 	case slices.ContainsFunc(parts[1:], isIndex):
 		r.add(key, "one element of an array cannot be hidden; write %q without the number", path)
 	}

@@ -88,7 +88,7 @@ func Parse(yaml []byte) (*Config, error) {
 }
 
 func read(path string, data []byte, environ []string) (*Config, error) {
-	r := &report{file: path, lines: map[string]int{}, variables: map[string]string{}}
+	r := newReport(path)
 	c := defaults()
 	r.decodeFile(data, c)
 	for _, file := range []*string{&c.TLS.CertFile, &c.TLS.KeyFile, &c.Auth.PublicKeyFile} {

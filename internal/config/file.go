@@ -63,6 +63,7 @@ func (r *report) index(key string, node ast.Node) {
 	case *ast.AnchorNode:
 		r.index(key, n.Value)
 	case *ast.MappingNode:
+		orderMerge(n)
 		for _, entry := range n.Values {
 			name := entry.Key.GetToken()
 			r.lines[child(key, name.Value)] = name.Position.Line
@@ -74,6 +75,32 @@ func (r *report) index(key string, node ast.Node) {
 			r.index(item(key, i), value)
 		}
 	}
+}
+
+// orderMerge arranges a mapping so that the last entry of a name is the one
+// that YAML means: its own keys beat those merged in with <<, and an earlier
+// merged mapping beats a later one. The library only lists them all.
+func orderMerge(n *ast.MappingNode) {
+	i := slices.IndexFunc(n.Values, func(e *ast.MappingValueNode) bool { return e.Key.IsMergeKey() })
+	if i < 0 {
+		return
+	}
+	merge := n.Values[i]
+	n.Values = slices.Insert(slices.Delete(n.Values, i, i+1), 0, merge)
+	if list, ok := merge.Value.(*ast.SequenceNode); ok {
+		slices.Reverse(list.Values)
+	}
+}
+
+// unmerged returns entries without those that a later one of the same name overrides.
+func unmerged(entries yaml.MapSlice) yaml.MapSlice {
+	var kept yaml.MapSlice
+	for i, e := range entries {
+		if !slices.ContainsFunc(entries[i+1:], func(later yaml.MapItem) bool { return later.Key == e.Key }) {
+			kept = append(kept, e)
+		}
+	}
+	return kept
 }
 
 // longQuote matches quoted text that is long enough to be most of a secret.

@@ -100,9 +100,9 @@ func (r *report) assignFilter(key string, value any, dst *Filter) {
 func toBSON(value any) any {
 	switch value := value.(type) {
 	case yaml.MapSlice:
-		doc := make(bson.D, len(value))
-		for i, e := range value {
-			doc[i] = bson.E{Key: fmt.Sprint(e.Key), Value: toBSON(e.Value)}
+		doc := bson.D{}
+		for _, e := range unmerged(value) {
+			doc = append(doc, bson.E{Key: fmt.Sprint(e.Key), Value: toBSON(e.Value)})
 		}
 		return doc
 	case []any:

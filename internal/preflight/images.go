@@ -14,13 +14,15 @@ func CheckImages(ctx context.Context, db *mongo.Database, collection string) err
 	if err != nil || command == "" {
 		return err
 	}
-	cause := "has pre- and post-images off"
+	cause, action := "has pre- and post-images off", "collMod"
 	if command == "create" {
-		cause = "does not exist"
+		cause, action = "does not exist", "createCollection"
 	}
 	return &SetupError{
 		Cause: fmt.Sprintf("collection %q %s", collection, cause),
 		Mend:  "set mongo.enable_images to true, or run " + shell(db, command, collection),
+
+		Action: action,
 	}
 }
 

@@ -20,6 +20,9 @@ var ErrSetup = errors.New("MongoDB is not set up for Tidewire")
 type SetupError struct {
 	Cause string
 	Mend  string
+
+	// Action is the privilege with which EnableImages would mend it, if it can.
+	Action string
 }
 
 func (e *SetupError) Error() string { return e.Cause + "; " + e.Mend }

@@ -128,6 +128,10 @@ func (p *parser) nested(v any) any {
 
 func (p *parser) literal(v any, accepts shape) any {
 	switch v := v.(type) {
+	case string:
+		if strings.HasPrefix(v, string(Claim)) || strings.HasPrefix(v, string(Param)) {
+			p.fail("%q would be compared as text; write {$claim: name} or {$param: name}", v)
+		}
 	case bson.A:
 		return mapList(v, func(item any) any { return p.literal(item, scalar) })
 	case bson.D:
