@@ -1,0 +1,110 @@
+package view
+
+import (
+	"math"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+
+	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/limits"
+	"github.com/tidewire/tidewire/internal/query"
+)
+
+// groupOverhead estimates a group's struct and its entries in maps.
+const groupOverhead = 256
+
+// group is the state behind one row.
+type group struct {
+	slot         string        // the same for all equal keys
+	key          bson.RawValue // any one of them
+	spellings    extreme       // each way that the documents write the key, such as 1 and 1.0
+	accumulators []accumulator
+	documents    int
+	size         int
+	rowName      string // empty until it has a row
+}
+
+func (g *group) starved() bool {
+	for _, a := range g.accumulators {
+		if a.starved() {
+			return true
+		}
+	}
+	return g.documents < 0 || g.spellings.starved()
+}
+
+// table folds documents into groups.
+type table struct {
+	spec  *Group
+	lim   limits.Engine
+	slots map[string]*group
+	bytes int
+	depth int // values held by each $min and $max
+}
+
+func slotOf(key bson.RawValue) string {
+	return string(query.AppendKey(nil, key))
+}
+
+// fold puts doc into the group with this key (n is 1) or takes it out (n is -1).
+func (t *table) fold(key bson.RawValue, doc bson.Raw, n int) *group {
+	slot := slotOf(key)
+	g := t.slots[slot]
+	if g == nil {
+		g = &group{slot: slot, key: cloneValue(key)}
+		for _, out := range t.spec.outputs {
+			g.accumulators = append(g.accumulators, newAccumulator(out.op))
+		}
+		t.slots[slot] = g
+	}
+	g.documents += n
+	g.spellings.count(key, n)
+	for i, out := range t.spec.outputs {
+		g.accumulators[i].add(out.operand.eval(doc), n)
+	}
+	t.trim(g)
+	return g
+}
+
+func (t *table) trim(g *group) {
+	t.bytes -= g.size
+	g.size = groupOverhead + len(g.slot) + len(g.key.Value) + g.spellings.trim(math.MaxInt)
+	for _, a := range g.accumulators {
+		g.size += a.trim(t.depth)
+	}
+	t.bytes += g.size
+}
+
+func (t *table) delete(g *group) {
+	delete(t.slots, g.slot)
+	t.bytes -= g.size
+}
+
+// fit enforces the limits, given the bytes held elsewhere. It gives up spare
+// values before it fails.
+func (t *table) fit(elsewhere int) error {
+	if len(t.slots) > t.lim.Groups {
+		return fault.LimitExceeded.Errorf(
+			"the query has more than limits.groups (%d) groups; narrow the filter or group by something coarser", t.lim.Groups)
+	}
+	for t.bytes+elsewhere > t.lim.StateBytes {
+		if t.depth == 1 {
+			return errStateBytes(t.lim)
+		}
+		t.depth /= 2
+		for _, g := range t.slots {
+			t.trim(g)
+		}
+	}
+	return nil
+}
+
+// document returns g as $group would give it.
+func (t *table) document(g *group) bson.Raw {
+	fields := appendField(nil, "_id", g.spellings.value())
+	for i, out := range t.spec.outputs {
+		fields = appendField(fields, out.name, g.accumulators[i].value())
+	}
+	return bsoncore.BuildDocument(nil, fields)
+}
