@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/tidewire/tidewire/internal/query"
 	"github.com/tidewire/tidewire/internal/template"
 )
 
@@ -93,7 +94,17 @@ func (r *report) checkFilter(key string, f Filter, c *Config) {
 	if len(f.Paths(template.Claim)) > 0 && !c.Auth.HasKeys() {
 		r.add(key, needsKeys)
 	}
-	//QUERY
+	sample := f.Sample()
+	if _, err := query.ParseFilter(sample, c.Limits.Query); err != nil {
+		r.add(key, "%v", err)
+		return
+	}
+	conditions, _ := sample.Elements() // it has just been parsed
+	for _, e := range conditions {
+		if list, ok := sample.Lookup(e.Key(), "$in").ArrayOK(); ok && list.String() == "[]" {
+			r.add(key, "can never hold: no value of %q passes it; list one after $in", e.Key())
+		}
+	}
 }
 
 func (r *report) checkHidden(key, path string) {

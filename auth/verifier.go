@@ -1,0 +1,155 @@
+// Package auth owns who a client is and what it may read: it verifies JWTs,
+// and narrows each request by the grants of the configuration.
+package auth
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/golang-jwt/jwt/v5"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/keys"
+)
+
+// clockSkew lets a JWT be used at once although its issuer's clock is ahead.
+// It does not apply to exp.
+const clockSkew = time.Minute
+
+// Identity is a verified client. The zero value is an anonymous one.
+type Identity struct {
+	Subject string
+	Expires time.Time // zero if anonymous
+
+	claims bson.Raw // nil if anonymous
+}
+
+// Verifier turns JWTs into identities. It is safe for concurrent use.
+type Verifier struct {
+	ring   *keys.Ring // nil if no key is configured
+	parser *jwt.Parser
+}
+
+// NewVerifier loads the keys. A JWKS that cannot be reached is not an error: it
+// is tried again as JWTs arrive, for as long as ctx lasts.
+func NewVerifier(ctx context.Context, cfg config.Auth, log *slog.Logger) (*Verifier, error) {
+	options := []jwt.ParserOption{
+		jwt.WithExpirationRequired(), jwt.WithLeeway(clockSkew), jwt.WithJSONNumber(), jwt.WithIssuer(cfg.Issuer),
+	}
+	if cfg.Audience != "" {
+		options = append(options, jwt.WithAudience(cfg.Audience))
+	}
+	v := &Verifier{parser: jwt.NewParser(options...)}
+	if !cfg.HasKeys() {
+		return v, nil
+	}
+	v.ring = keys.NewRing(ctx, func(ctx context.Context) ([]keys.Key, error) { return keys.Load(ctx, cfg) }, log)
+	if _, err := v.ring.Keys(ctx, 0); err != nil && cfg.JWKSURL == "" {
+		return nil, err
+	}
+	return v, nil
+}
+
+// Verify returns the identity that token proves. The empty token is anonymous.
+// An error is meant for the client, and quotes nothing of the token.
+func (v *Verifier) Verify(ctx context.Context, token string) (Identity, error) {
+	if token == "" {
+		return Identity{}, nil
+	}
+	if v.ring == nil {
+		return Identity{}, fault.Unauthenticated.Errorf("this gateway has no key to verify a JWT with; connect without one")
+	}
+	claims, err := v.parse(ctx, token, keys.Routine)
+	if errors.Is(err, jwt.ErrTokenUnverifiable) || errors.Is(err, jwt.ErrTokenSignatureInvalid) {
+		claims, err = v.parse(ctx, token, keys.Urgent) // the keys may have been rotated
+	}
+	if err != nil {
+		return Identity{}, refusal(err)
+	}
+	return identify(claims)
+}
+
+func (v *Verifier) parse(ctx context.Context, token string, maxAge time.Duration) (jwt.MapClaims, error) {
+	claims := jwt.MapClaims{}
+	_, err := v.parser.ParseWithClaims(token, claims, func(t *jwt.Token) (any, error) {
+		if _, ok := t.Header["crit"]; ok {
+			return nil, fault.Unauthenticated.Errorf("the JWT needs an extension that the gateway lacks; issue it without crit")
+		}
+		known, loadErr := v.ring.Keys(ctx, maxAge)
+		return candidates(t, known, loadErr)
+	})
+	return claims, err
+}
+
+// candidates picks the keys that may have signed t. It is the key that says
+// which algorithms are acceptable, never the token.
+func candidates(t *jwt.Token, known []keys.Key, loadErr error) (jwt.VerificationKeySet, error) {
+	var set jwt.VerificationKeySet
+	var named *keys.Key
+	id, _ := t.Header["kid"].(string)
+	for _, key := range known {
+		if id != "" && key.ID != "" && key.ID != id {
+			continue
+		}
+		named = &key
+		if key.Accepts(t.Method.Alg()) {
+			set.Keys = append(set.Keys, key.Material)
+		}
+	}
+	switch {
+	case len(set.Keys) > 0:
+		return set, nil
+	case named != nil:
+		return set, fault.Unauthenticated.Errorf("the JWT's algorithm does not suit the gateway's key; sign it with %s", named.Algorithms[0])
+	case loadErr != nil:
+		return set, fault.Unavailable.Errorf("the gateway cannot fetch the identity provider's keys just now; try again")
+	}
+	// Retryable, since a key from the last few seconds is not known yet.
+	return set, fault.Unauthenticated.Errorf("the JWT's kid names no key of the identity provider; get a new JWT").Retryable()
+}
+
+func refusal(err error) error {
+	if e, ok := errors.AsType[*fault.Error](err); ok {
+		return e
+	}
+	var why string
+	switch {
+	case errors.Is(err, jwt.ErrTokenSignatureInvalid):
+		why = "the JWT's signature is wrong; sign it with the key in the gateway's auth settings"
+	case errors.Is(err, jwt.ErrTokenInvalidIssuer):
+		why = "the JWT's issuer is wrong; its iss must equal the gateway's auth.issuer"
+	case errors.Is(err, jwt.ErrTokenInvalidAudience):
+		why = "the JWT's audience is wrong; its aud must hold the gateway's auth.audience"
+	case errors.Is(err, jwt.ErrTokenRequiredClaimMissing):
+		why = "the JWT lacks a claim; it needs exp, and also iss and aud if the gateway checks those"
+	case errors.Is(err, jwt.ErrTokenNotValidYet):
+		why = "the JWT is not valid yet; check its nbf and the issuer's clock"
+	case errors.Is(err, jwt.ErrTokenExpired):
+		return fault.TokenExpired.Errorf("the JWT has expired; get a new one")
+	case errors.Is(err, jwt.ErrTokenInvalidClaims):
+		why = "a claim of the JWT has the wrong type; exp and nbf are numbers, and sub, iss and aud are text"
+	default:
+		why = "the JWT is malformed; send its three dotted parts alone, with no Bearer prefix"
+	}
+	return fault.Unauthenticated.Errorf("%s", why)
+}
+
+func identify(claims jwt.MapClaims) (Identity, error) {
+	expires, _ := claims.GetExpirationTime() // the parser has required it
+	if !time.Now().Before(expires.Time) {
+		return Identity{}, refusal(jwt.ErrTokenExpired)
+	}
+	subject, err := claims.GetSubject()
+	if err != nil {
+		return Identity{}, refusal(jwt.ErrTokenInvalidClaims)
+	}
+	doc, err := claimsDocument(claims)
+	if err != nil {
+		return Identity{}, fault.Unauthenticated.Errorf("the JWT's claims cannot be read; remove NUL from their names, and numbers beyond a double's range")
+	}
+	return Identity{Subject: subject, Expires: expires.Time, claims: doc}, nil
+}

@@ -1,0 +1,136 @@
+package config
+
+import (
+	"strings"
+	"testing"
+)
+
+const (
+	secret = "hunter2-0123456789abcdefghijklmnop"
+	// minimal takes lines 1 to 3.
+	minimal = "resume_secret: " + secret + " # signs\nmongo: {uri: \"mongodb://127.0.0.1\", database: app}\nauth: {hmac_secret: " + secret + "}\n"
+)
+
+func TestMistakes(t *testing.T) {
+	swap := func(old, text string) string { return strings.Replace(minimal, old, text, 1) }
+	grant := func(lines ...string) string { // they start on line 6
+		return minimal + "collections:\n  c:\n    - " + strings.Join(lines, "\n      ") + "\n"
+	}
+	for _, c := range []struct{ text, place, mend string }{
+		{minimal + "lisen: x", "line 4: lisen: unknown key", "listen"},
+		{minimal + "limits:\n  subscription: 1", "line 5: limits.subscription: unknown", "subscriptions"},
+		{swap("hmac_secret: ", "hmac_secret="), "line 3: auth.hmac_secret…: unknown", "hmac_secret"},
+		{swap("hmac_secret: ", ""), "line 3: auth.…: unknown", "hmac_secret"},
+		{swap(secret, "*"+secret), "line 1: not valid YAML", "quotes"},
+		{swap(secret, `"`+secret), "line 2: not valid YAML", "quotes"},
+		{minimal + "listen: :1\nlisten: :2", `line 5: not valid YAML: mapping key "listen"`, "once"},
+		{minimal + "redis:\n\turl: x", "line 5: not valid YAML", "spaces"},
+		{minimal + "---\nlisten: :1", "line 5: a second", "remove"},
+		{secret, "line 1: expected keys", "tidewire init"},
+		{"# nothing\n", "config: resume_secret: is missing", "openssl rand"},
+		{minimal + "version: 2\nnovelty: 1", "line 4: version", "upgrade"},
+		{minimal + "version: 0", "line 4: version", "version: 1"},
+		{swap(secret, "hunter2"), "line 1: resume_secret: has 7", "openssl rand"},
+		{swap(secret, "["+secret+", hunter2]"), "line 1: resume_secret: has 7", "openssl rand"},
+		{swap(secret+"}", "hunter2}"), "line 3: auth.hmac_secret: has 7", "openssl rand"},
+		{swap("hmac_secret", "jwks_url: \"https://a.example\", hmac_secret"), "line 3: auth:", "exactly one"},
+		{swap("hmac_secret", "issuer"), "line 3: auth:", "exactly one"},
+		{swap("hmac_secret", "jwks_url"), "line 3: auth.jwks_url", "https://"},
+		{swap("127.0.0.1", "u:hunter2%zz@127.0.0.1"), "line 2: mongo.uri", "percent-encoded"},
+		{swap("app", "007"), "line 2: mongo.database", "quotes"},
+		{swap("app", "admin"), "line 2: mongo.database", "application's"},
+		{swap("app", "app, enable_images: yes"), "line 2: mongo.enable_images", "true or false"},
+		{minimal + `listen: "8080"`, "line 4: listen", ":8080"},
+		{minimal + "admin_listen: 127.0.0.1:8080", "line 4: admin_listen", "port of its own"},
+		{minimal + "allowed_origins: https://a.example", "line 4: allowed_origins", "[a, b]"},
+		{minimal + "allowed_origins: [https://a.example/]", "line 4: allowed_origins", "final slash"},
+		{minimal + "trusted_proxies: [proxy]", "line 4: trusted_proxies", "10.0.0.0/8"},
+		{minimal + "tls: {cert_file: a}", "line 4: tls", "key_file"},
+		{minimal + "redis: redis://:hunter2@h", "line 4: redis", "pairs"},
+		{minimal + "redis:\n  url: redis://:hunter2/x@h", "line 5: redis.url", "percent-encoded"},
+		{minimal + "redis:\n  url: redis://:hunter2@h\n  mode: sentinel", "line 5: redis.url", "master_name"},
+		{minimal + "redis:\n  url: redis://h?master_name=m", "line 5: redis.url", "redis.mode"},
+		{minimal + "redis:\n  namespace: a", "line 4: redis.url: is missing", "redis://"},
+		{minimal + "redis:\n  url: redis://h\n  namespace: a{b}", "line 6: redis.namespace", "letters"},
+		{minimal + "limits:\n  subscriptions: 0", "line 5: limits.subscriptions", "default, 128"},
+		{minimal + "limits:\n  connections_per_address: -1", "line 5: limits.connections_per_address", "more than zero"},
+		{minimal + "limits:\n  subscriptions: 1.5", "line 5: limits.subscriptions", "whole number"},
+		{minimal + "limits:\n  queue_bytes: 1MB", "line 5: limits.queue_bytes", "digits"},
+		{minimal + "limits:\n  auth_timeout: 10", "line 5: limits.auth_timeout", "10s"},
+
+		{minimal + "collections:\n  c: []", "line 5: collections.c", "allow: users"},
+		{minimal + "collections:\n  c:\n    allow: users", "line 5: collections.c", "dash"},
+		{minimal + "collections:\n  \"*\": [{allow: users}]", "line 5: collections.*", "wildcard"},
+		{minimal + "schema_events:\n  - {allow: users, hide: [a]}", "line 5: schema_events[0]", "remove"},
+		{strings.Replace(grant("allow: users"), "auth:", "# auth:", 1), "line 6: collections.c[0].allow: can never hold", "hmac_secret"},
+		{strings.Replace(grant("allow: anyone", "rows: {a: {$claim: sub}}"), "auth:", "#", 1), "line 7: collections.c[0].rows: can never hold", "hmac_secret"},
+		{grant("allow: users") + "    - allow: {role: admin}", "line 7: collections.c[1]: can never apply", "line 6"},
+		{grant("hide: [a]"), "line 6: collections.c[0].allow: is missing", "anyone"},
+		{grant("allow: everyone"), "line 6: collections.c[0].allow", "anyone"},
+		{grant("allow: {role: {$claim: role}}"), "line 6: collections.c[0].allow", "{role: admin}"},
+		{grant("allow: {role: {$in: []}}"), "line 6: collections.c[0].allow: can never hold", "$in"},
+		{grant("allow: users", "row: {a: 1}"), "line 7: collections.c[0].row: unknown", "rows"},
+		{grant("allow: users", "rows:"), "line 7: collections.c[0].rows: has no value", "remove"},
+		{grant("allow: users", "require:"), "line 7: collections.c[0].require: has no value", "remove"},
+		{grant("allow: users", "rows: {a: {$clam: sub}}"), "line 7: collections.c[0].rows", "$clam"},
+		{grant("allow: users", "rows: {a: $claim.sub}"), "line 7: collections.c[0].rows", "{$claim: name}"},
+		{grant("allow: users", "rows: {$where: x}"), "line 7: collections.c[0].rows", "$where"},
+		{grant("allow: users", "rows: {a: {$regex: {$claim: sub}}}"), "line 7: collections.c[0].rows", "after $eq"},
+		{grant("allow: users", "rows: {a: {$claim: sub, as: int}}"), "line 7: collections.c[0].rows", "objectId"},
+		{grant("allow: users", "rows: {a: {$param: a}}"), "line 7: collections.c[0].rows", "require"},
+		{grant("allow: users", "hide:", "  - a", "  - _id.x"), "line 9: collections.c[0].hide[1]", "remove"},
+		{grant("allow: users", "hide: [a.0.b]"), "line 7: collections.c[0].hide[0]", "without the number"},
+		{grant("allow: users", "hide: [a.*]"), "line 7: collections.c[0].hide[0]", "wildcard"},
+		{grant("allow: users", "hide: [a b]"), "line 7: collections.c[0].hide[0]", "comma"},
+		{grant("allow: users", "watch: true", "hide: [a]"), "line 7: collections.c[0].watch", "of their own"},
+		{grant("allow: users", "watch: true", "rows: {a: 1}"), "line 7: collections.c[0].watch", "of their own"},
+		{grant("allow: users", "watch: true", "require: {collection: m, filter: {}}"), "line 7: collections.c[0].watch", "of their own"},
+		{grant("allow: users", "require: {collection: m}"), "line 7: collections.c[0].require: has no filter", "$param"},
+		{grant("allow: users", "require: {filter: {}}"), "line 7: collections.c[0].require.collection", "name"},
+		{grant("allow: users", "hide: [a]", "require: {collection: m, filter: {a: {$param: a.b}}}"), "line 8: collections.c[0].require.filter: can never hold", "stop hiding"},
+	} {
+		for _, text := range []string{c.text, "\ufeff" + strings.ReplaceAll(c.text, "\n", "\r\n")} {
+			_, err := Parse([]byte(text))
+			wantMistake(t, err, c.place, c.mend)
+		}
+	}
+}
+
+func TestMistakesInTheEnvironment(t *testing.T) {
+	for entry, mend := range map[string]string{
+		"TIDEWIRE_RESUME_SECRET=hunter2":      "openssl rand",
+		"TIDEWIRE_LIMITS_READS=many":          "whole number",
+		"TIDEWIRE_LIMITS_READS=0":             "more than zero",
+		"TIDEWIRE_LIMITS_RAEDS=1":             "no such limit",
+		"TIDEWIRE_MONGO_ENABLE_IMAGES=[maybe": "true or false",
+	} {
+		name, _, _ := strings.Cut(entry, "=")
+		_, err := read("config", []byte(minimal), []string{entry})
+		wantMistake(t, err, name+": ", mend)
+	}
+}
+
+func wantMistake(t *testing.T, err error, place, mend string) {
+	t.Helper()
+	if err == nil {
+		t.Errorf("accepted; want %s", place)
+		return
+	}
+	if text := err.Error(); !strings.Contains(text, place) || !strings.Contains(text, mend) || strings.Contains(text, "hunter2") {
+		t.Errorf("got %q\nwant %q and %q, and no secret", text, place, mend)
+	}
+}
+
+func TestGrantsThatLookAlikeAreAccepted(t *testing.T) {
+	for _, grants := range []string{
+		"[{allow: users}, {allow: anyone}]",
+		"[{allow: anyone}, {allow: {role: admin}, watch: true}]",
+		"[{allow: users, rows: {a: {$claim: a}}}, {allow: users}]",
+		"[{allow: users, require: {collection: m, filter: {}}}, {allow: users}]",
+		"[{allow: {role: a}}, {allow: {role: b}}]",
+	} {
+		if _, err := Parse([]byte(minimal + "collections: {c: " + grants + "}")); err != nil {
+			t.Errorf("%s: %v", grants, err)
+		}
+	}
+}
