@@ -166,14 +166,15 @@ func (b *bucket) truncate(at time.Time) time.Time {
 }
 
 // midnight returns when a local date begins. Where the clocks change just then,
-// time.Date may pick either offset; MongoDB picks the earlier one in force.
+// time.Date may pick either offset. MongoDB takes the second of two midnights,
+// and for one that was skipped, the moment of the change.
 func (b *bucket) midnight(date time.Time) time.Time {
 	offsetAt := func(t time.Time) time.Duration {
 		_, seconds := t.In(b.zone).Zone()
 		return time.Duration(seconds) * time.Second
 	}
 	before, after := offsetAt(date.AddDate(0, 0, -1)), offsetAt(date.AddDate(0, 0, 1))
-	if offsetAt(date.Add(-before)) != before && offsetAt(date.Add(-after)) == after {
+	if offsetAt(date.Add(-after)) == after {
 		return date.Add(-after)
 	}
 	return date.Add(-before)

@@ -84,6 +84,9 @@ func (d decimal) round() decimal {
 // over divides as IEEE 754 does: an exact quotient has no more places than it needs.
 func (d decimal) over(count int) decimal {
 	const enough = decimalDigits + 20 // places that leave a digit to round by, for any count
+	if d.exponent > bson.MaxDecimal128Exp {
+		return d // a total that has overflowed stays infinite
+	}
 	divisor, remainder := big.NewInt(int64(count)), new(big.Int)
 	for places := 0; ; places++ {
 		quotient, _ := new(big.Int).QuoRem(scale(d.coefficient, places), divisor, remainder)

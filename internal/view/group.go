@@ -142,6 +142,9 @@ func (g *Group) parseKey(v bson.RawValue) error {
 	}
 	g.named = true
 	for _, field := range fields {
+		if field.Value().IsNumber() || field.Value().Type == bson.TypeBoolean {
+			return fault.BadQuery.Errorf(`group: _id is not a projection; write {%q: %q}`, field.Key(), "$"+field.Key())
+		}
 		if err := g.parseKeyPart(field.Key(), field.Value()); err != nil {
 			return err
 		}
