@@ -97,9 +97,9 @@ func (s *Spec) run(ctx context.Context, db *mongo.Database, events []bson.Raw) (
 	for _, stage := range s.remote {
 		pipeline = append(pipeline, stage)
 	}
-	cursor, err := db.Aggregate(ctx, pipeline, options.Aggregate().
-		SetBatchSize(chunkEvents+1).
-		SetCustom(bson.M{"maxTimeMS": chunkTime.Milliseconds()}))
+	opts := options.Aggregate().SetBatchSize(chunkEvents + 1)
+	opts.SetCustom(bson.M{"maxTimeMS": chunkTime.Milliseconds()}) //nolint:staticcheck // The driver sends no maxTimeMS for an aggregation in any other way.
+	cursor, err := db.Aggregate(ctx, pipeline, opts)
 	if err != nil {
 		return nil, explain(err, events)
 	}

@@ -149,7 +149,7 @@ func (s *Spec) Key() string {
 
 // Shape describes the feed without its values.
 func (s *Spec) Shape() string {
-	words := []string{"watch"}
+	var words []string
 	for _, filter := range s.matches {
 		words = append(words, "$match", filter.Shape())
 	}

@@ -187,12 +187,13 @@ func TestFeedsEqualNativeStreams(t *testing.T) {
 		compare(protocol.Watch{Pipeline: stages(pipeline), FullDocument: "whenAvailable", FullDocumentBeforeChange: "whenAvailable"})
 	}
 
-	t.Run("updateLookup is the post-image", func(t *testing.T) {
-		w := protocol.Watch{Collection: "c", FullDocument: "updateLookup"}
-		r.same(w, must(r.feed(w)), must(r.watch(nil, protocol.Watch{FullDocument: "required"})))
-	})
+	// Unlike MongoDB's, updateLookup is the post-image.
+	lookup := protocol.Watch{Collection: "c", FullDocument: "updateLookup"}
+	r.same(lookup, must(r.feed(lookup)), must(r.watch(nil, protocol.Watch{FullDocument: "required"})))
 
 	t.Run("schema feed", func(t *testing.T) {
+		r := *r
+		r.t = t
 		noDocuments := stages(`{"$match":{"documentKey":{"$exists":false}}}`)
 		got := must(r.feed(protocol.Watch{FullDocument: "required"}))
 		r.same(protocol.Watch{}, got, must(r.watch(noDocuments, protocol.Watch{ShowExpandedEvents: true})))

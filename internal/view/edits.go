@@ -125,10 +125,9 @@ func longestAscent(all []stayer) []stayer {
 		ends[n] = i
 	}
 	ascent := make([]stayer, len(ends))
-	for n := len(ends) - 1; n >= 0; n-- {
-		ascent[n] = all[ends[n]]
-		if n > 0 {
-			ends[n-1] = previous[ends[n]]
+	if len(ends) > 0 {
+		for n, i := len(ends)-1, ends[len(ends)-1]; n >= 0; n, i = n-1, previous[i] {
+			ascent[n] = all[i]
 		}
 	}
 	return ascent

@@ -19,11 +19,11 @@ type row struct {
 	name string // identity(id)
 	key  query.SortValues
 	doc  bson.Raw
+	hash [sha256.Size]byte // of doc
 	size int
 
-	shown bool              // it is in the result
-	hash  [sha256.Size]byte // of doc, once shown
-	gone  bool              // since it was shown, it has stopped matching the query
+	shown bool // it is in the result
+	gone  bool // since it was shown, it has stopped matching the query
 }
 
 // ranking keeps rows in order. The first limit of them become the result at
@@ -67,6 +67,7 @@ func (k *ranking) place(source bson.Raw) (*row, error) {
 // render completes a row that is worth keeping.
 func (k *ranking) render(r *row, source bson.Raw) {
 	r.doc = bytes.Clone(k.projection.Apply(source))
+	r.hash = sha256.Sum256(r.doc)
 	r.size = rowOverhead + 2*len(r.name) + len(r.doc)
 	for _, v := range r.key {
 		r.size += valueOverhead + len(v.Value)

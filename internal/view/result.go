@@ -33,7 +33,7 @@ func (r *result) Digest() [16]byte {
 }
 
 func (r *result) show(i int, row *row) {
-	row.shown, row.hash = true, sha256.Sum256(row.doc)
+	row.shown = true
 	r.link(i, -1)
 	r.shown = slices.Insert(r.shown, i, row)
 	r.link(i, +1)
@@ -51,9 +51,7 @@ func (r *result) withdraw(row *row) {
 
 // substitute replaces the row at i with one that has the same document.
 func (r *result) substitute(i int, row *row) {
-	old := r.shown[i]
-	old.shown = false
-	row.shown, row.hash = true, old.hash
+	r.shown[i].shown, row.shown = false, true
 	r.shown[i] = row
 }
 

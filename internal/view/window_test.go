@@ -157,7 +157,10 @@ func BenchmarkChange(b *testing.B) {
 			b.Run(fmt.Sprint(name, "/", rows), func(b *testing.B) {
 				v := New(a.spec(), limits.Default().Engine)
 				err := v.Fill(func(yield func(bson.Raw, error) bool) {
-					for id := 0; id < rows && yield(doc(fmt.Sprintf(`{"_id":%d,"n":%d}`, id, id)), nil); id++ {
+					for id := range rows {
+						if !yield(doc(fmt.Sprintf(`{"_id":%d,"n":%d}`, id, id)), nil) {
+							return
+						}
 					}
 				})
 				must(v.Flush())
