@@ -13,7 +13,9 @@ type Engine struct {
 	ReplayTime     time.Duration `yaml:"replay_time"`     // a query's wait for catch-up, before it takes a snapshot
 	CatchUpCursors int           `yaml:"catchup_cursors"` // on one instance
 	HistoryBytes   int           `yaml:"history_bytes"`   // recent changes kept for resumes
+	HistoryTime    time.Duration `yaml:"history_time"`    // how long they are kept, also after a query's last subscriber
 	CommitBytes    int           `yaml:"commit_bytes"`    // change events in one transaction
+	ProgressTime   time.Duration `yaml:"progress_time"`   // between progress messages; more than 25s counts as 25s
 }
 
 var defaultEngine = Engine{
@@ -23,8 +25,10 @@ var defaultEngine = Engine{
 	StateBytes:     64 << 20,
 	Reads:          16,
 	SnapshotTime:   30 * time.Second,
-	ReplayTime:     30 * time.Second,
+	ReplayTime:     15 * time.Second,
 	CatchUpCursors: 3,
 	HistoryBytes:   64 << 20,
+	HistoryTime:    2 * time.Minute, // outlasts ProgressTime, so an idle client's token still replays from memory
 	CommitBytes:    256 << 20,
+	ProgressTime:   15 * time.Second,
 }

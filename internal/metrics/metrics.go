@@ -31,6 +31,7 @@ type Metrics struct {
 
 	// Set by fanout.
 	Changes        prometheus.Counter
+	RouteKeys      prometheus.Gauge
 	Gaps           *prometheus.CounterVec
 	Leader         prometheus.Gauge
 	Streaming      prometheus.Gauge
@@ -77,6 +78,7 @@ func New() *Metrics {
 		Overflows:     counterBy("queue", "overflows_total", "Times that a bounded queue was full."),
 
 		Changes:        counter("changes_total", "Change events that reached this instance."),
+		RouteKeys:      gauge("route_keys", "Route keys held, for this instance and for its followers."),
 		Gaps:           counterBy("cause", "gaps_total", "Gaps in the leader's batches that this instance read from MongoDB."),
 		Leader:         gauge("leader", "1 while this instance holds the lease."),
 		Streaming:      gauge("streaming", "1 while this instance reads the change stream itself."),

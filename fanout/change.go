@@ -1,0 +1,191 @@
+package fanout
+
+import (
+	"errors"
+	"fmt"
+	"iter"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
+)
+
+// Batch is a stretch of history. It holds every commit that hits a followed key
+// after the previous batch's To, up to and including its own.
+type Batch struct {
+	Commits []*Commit
+	To      Position
+}
+
+// Commit is all that happened at one cluster time, such as a transaction. It is
+// shared between goroutines and never modified.
+type Commit struct {
+	At      Position
+	Changes []*Change
+}
+
+// Size returns roughly how many bytes c holds.
+func (c *Commit) Size() int {
+	const overhead = 192 // a Change, and the pointers to it
+	size := 0
+	for _, change := range c.Changes {
+		size += len(change.Event) + overhead
+	}
+	return size
+}
+
+// Kind says what a Change means for a query's result.
+type Kind uint8
+
+const (
+	// Written is an insert, update, replace or delete, with its images.
+	Written Kind = iota
+	// Unimaged is a write whose images are off or have expired.
+	Unimaged
+	// Altered is a schema event that leaves the documents as they were.
+	Altered
+	// Replaced is a drop or rename, which swaps all documents at once.
+	Replaced
+	// Oversized stands in for the writes of a commit too large to hold.
+	Oversized
+	// Lost stands in for history that has left the oplog unread.
+	Lost
+)
+
+// Change is one change event.
+type Change struct {
+	Kind          Kind
+	Collection    string    // empty if the whole database is affected
+	RenamedTo     string    // the other collection that a rename affects
+	Before, After bson.Raw  // nil where the document does not exist
+	Event         bson.Raw  // all of MongoDB's event; Before and After point into it
+	Committed     time.Time // by the primary's wall clock
+
+	at            Position
+	inTransaction bool
+	invalidates   bool
+}
+
+// Affects reports whether c concerns the collection. The empty name stands for
+// the database's schema.
+func (c *Change) Affects(collection string) bool {
+	if collection == "" {
+		return c.Kind == Altered || c.Kind == Replaced || c.Kind == Lost
+	}
+	return c.Collection == collection || c.RenamedTo == collection || c.Collection == ""
+}
+
+// Router finds values by collection and document, as route.Table and route.Index do.
+type Router[T any] interface {
+	Hits(collection string, doc bson.Raw, visit func(T))
+	All(collection string, visit func(T))
+	Collections() iter.Seq[string]
+}
+
+// Route visits every value in r that c may concern, some more than once. The
+// leader, the history and the queries all route by this one rule, so none of
+// them can drop a change that the next one needs.
+func Route[T any](r Router[T], c *Change, visit func(T)) {
+	switch {
+	case c.Kind == Written:
+		if c.Before != nil {
+			r.Hits(c.Collection, c.Before, visit)
+		}
+		if c.After != nil {
+			r.Hits(c.Collection, c.After, visit)
+		}
+	case c.Kind == Unimaged:
+		r.All(c.Collection, visit)
+	default:
+		for collection := range r.Collections() {
+			if c.Affects(collection) {
+				r.All(collection, visit)
+			}
+		}
+	}
+}
+
+// oversizedType is the operationType of the event behind an Oversized change,
+// which crosses Redis like any other.
+const oversizedType = "tidewire.oversized"
+
+func oversized(collection string) *Change {
+	ns := bsoncore.NewDocumentBuilder().AppendString("coll", collection).Build()
+	event := bsoncore.NewDocumentBuilder().AppendString("operationType", oversizedType).AppendDocument("ns", ns).Build()
+	return &Change{Kind: Oversized, Collection: collection, Event: bson.Raw(event)}
+}
+
+// parseChange reads a change event in one pass. The result points into event.
+func parseChange(event bson.Raw) (*Change, error) {
+	c := &Change{Event: event}
+	var operation string
+	var from, to bsoncore.Document
+	err := eachField(event, func(field bsoncore.Element) {
+		switch value := field.Value(); string(field.KeyBytes()) {
+		case "operationType":
+			operation, _ = value.StringValueOK()
+		case "clusterTime":
+			seconds, increment, _ := value.TimestampOK()
+			c.at = positionOf(seconds, increment)
+		case "wallTime":
+			c.Committed, _ = value.TimeOK()
+		case "txnNumber":
+			c.inTransaction = true
+		case "ns":
+			from, _ = value.DocumentOK()
+		case "to":
+			to, _ = value.DocumentOK()
+		case "fullDocument":
+			doc, _ := value.DocumentOK()
+			c.After = bson.Raw(doc)
+		case "fullDocumentBeforeChange":
+			doc, _ := value.DocumentOK()
+			c.Before = bson.Raw(doc)
+		}
+	})
+	if err != nil {
+		return nil, fmt.Errorf("parse change event: %w", err)
+	}
+	c.Collection, _ = from.Lookup("coll").StringValueOK()
+	if to != nil && to.Lookup("db").Equal(from.Lookup("db")) {
+		c.RenamedTo, _ = to.Lookup("coll").StringValueOK()
+	}
+
+	switch operation {
+	case "insert":
+	case "update", "replace":
+		if c.Before == nil || c.After == nil {
+			c.Kind = Unimaged
+		}
+	case "delete":
+		if c.Before == nil {
+			c.Kind = Unimaged
+		}
+	case "drop", "rename", "dropDatabase":
+		c.Kind = Replaced
+	case "invalidate":
+		c.invalidates = true
+	case oversizedType:
+		c.Kind = Oversized
+	default:
+		c.Kind = Altered
+	}
+	return c, nil
+}
+
+var errMalformed = errors.New("malformed BSON")
+
+func eachField(doc bson.Raw, visit func(bsoncore.Element)) error {
+	if len(doc) < 5 {
+		return errMalformed
+	}
+	for rest := []byte(doc[4 : len(doc)-1]); len(rest) > 0; {
+		field, after, ok := bsoncore.ReadElement(rest)
+		if !ok {
+			return errMalformed
+		}
+		visit(field)
+		rest = after
+	}
+	return nil
+}

@@ -1,0 +1,153 @@
+// Package fanout owns the ordered feed of changes that reaches an instance.
+//
+// One instance holds a lease, reads the database's change stream and publishes to
+// each of the others, through Redis, the commits that hit its keys. MongoDB's
+// oplog is the only durable state: whatever an instance misses, it reads there.
+//
+// The package is part of the tidewire server. Programs use package client.
+package fanout
+
+import (
+	"context"
+	"crypto/rand"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/redis/go-redis/v9"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidewire/tidewire/internal/limits"
+	"github.com/tidewire/tidewire/internal/metrics"
+)
+
+// Options configures a Feed.
+type Options struct {
+	// DB should have a connection pool of its own, so that a burst of snapshots
+	// cannot starve the stream.
+	DB *mongo.Database
+	// Redis is nil for an instance that runs alone.
+	Redis redis.UniversalClient
+	// Deployment tells this deployment's instances from others on the same Redis.
+	Deployment string
+	Limits     limits.Engine
+	Metrics    *metrics.Metrics
+	Log        *slog.Logger
+}
+
+// Feed delivers, in commit order and without gaps, every commit that hits a
+// followed key. Its methods are safe for concurrent use.
+type Feed struct {
+	id      string
+	log     *slog.Logger
+	metrics *metrics.Metrics
+	cursors int
+
+	source  source
+	clock   *clock
+	history *history
+	catchUp *catchUp
+	bus     *bus // nil without Redis
+	health  health
+	batches chan Batch
+	started chan struct{}
+
+	resigned      atomic.Bool
+	streamFailing atomic.Bool
+}
+
+// New returns a feed that has not started.
+func New(o Options) *Feed {
+	id := strings.ToLower(rand.Text()[:12])
+	f := &Feed{
+		id:      id,
+		log:     o.Log,
+		metrics: o.Metrics,
+		cursors: o.Limits.CatchUpCursors,
+		source:  source{db: o.DB, commitBytes: o.Limits.CommitBytes},
+		clock:   newClock(o.DB),
+		history: newHistory(o.Limits.HistoryBytes, o.Limits.HistoryTime),
+		catchUp: &catchUp{metrics: o.Metrics, kick: make(chan struct{}, 1)},
+		health:  health{status: Status{Instance: id}, changed: make(chan struct{})},
+		batches: make(chan Batch, 1),
+		started: make(chan struct{}),
+	}
+	if o.Redis != nil {
+		f.bus = newBus(o, id)
+	}
+	return f
+}
+
+// Run drives the feed until ctx ends. It waits out any failure of MongoDB or Redis.
+func (f *Feed) Run(ctx context.Context) {
+	var wg sync.WaitGroup
+	defer wg.Wait()
+	wg.Go(func() { f.clock.run(ctx) })
+
+	for trouble := newOutage(f.log, "MongoDB"); ; {
+		err := f.start(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+		if err == nil {
+			trouble.end()
+			break
+		}
+		trouble.pause(ctx, err)
+	}
+
+	for range f.cursors {
+		wg.Go(func() { f.catchUp.run(ctx) })
+	}
+	wg.Go(func() { every(ctx, probeInterval, f.probeMongo) })
+	wg.Go(func() { every(ctx, probeInterval/2, f.judgeHealth) })
+	wg.Go(func() { every(ctx, oplogInterval, f.measureOplog) })
+	holders := make(chan string)
+	if f.bus != nil {
+		wg.Go(func() { f.bus.listen(ctx) })
+		wg.Go(func() { f.bus.publish(ctx) })
+		wg.Go(func() { f.campaign(ctx, holders) })
+	}
+	p := &pump{Feed: f, peers: map[string]int{}}
+	p.run(ctx, holders)
+}
+
+// start learns the topology, and delivers the first batch: an empty one, at the present.
+func (f *Feed) start(ctx context.Context) error {
+	hello, err := f.source.db.RunCommand(ctx, bson.D{{Key: "hello", Value: 1}}).Raw()
+	if err != nil {
+		return err
+	}
+	now, err := f.Now(ctx)
+	if err != nil {
+		return err
+	}
+	server, _ := hello.Lookup("msg").StringValueOK()
+	f.source.sharded = server == "isdbgrid"
+	f.catchUp.source = f.source
+	f.health.confirmed = time.Now()
+	f.history.skipTo(now)
+	f.batches <- Batch{To: now}
+	close(f.started)
+	return nil
+}
+
+// Started is closed once the feed has a position.
+func (f *Feed) Started() <-chan struct{} { return f.started }
+
+// Batches returns the feed's output, for one consumer.
+func (f *Feed) Batches() <-chan Batch { return f.batches }
+
+// Now returns a position that includes every write that was majority-committed
+// before the call, and every batch delivered before it.
+func (f *Feed) Now(ctx context.Context) (Position, error) {
+	now, err := f.clock.now(ctx)
+	return max(now, f.history.position()), err // a new primary can trail the old one's commit point
+}
+
+// Sharded reports whether the database is behind mongos, where the feed trails Now
+// by seconds. It may be called once the feed has started.
+func (f *Feed) Sharded() bool { return f.source.sharded }

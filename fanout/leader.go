@@ -1,0 +1,179 @@
+package fanout
+
+import (
+	"slices"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidewire/tidewire/internal/route"
+)
+
+const (
+	// messageBytes is where a batch is split into several messages.
+	messageBytes = 1 << 20
+	// maxCommitBytes is the largest commit that crosses Redis, which drops a
+	// subscriber with 32 MB of output. A larger one is left as a gap.
+	maxCommitBytes = 4 << 20
+	// quietInterval spaces the batches that only move a follower's position.
+	quietInterval = 20 * time.Millisecond
+)
+
+// leader routes the stream's commits to the other instances. It belongs to the
+// pump's goroutine, and does no I/O of its own.
+type leader struct {
+	send      func(to string, m message)
+	through   Position // all up to here has been routed
+	followers map[string]*follower
+	table     route.Table[*follower]
+}
+
+type follower struct {
+	id       string
+	keys     map[route.Key]struct{}
+	version  uint64
+	sent     Position
+	sentTime time.Time
+
+	// The batch being built.
+	commits []wireCommit
+	bytes   int
+	last    *Change
+}
+
+func newLeader(through Position, send func(string, message)) *leader {
+	return &leader{send: send, through: through, followers: map[string]*follower{}}
+}
+
+// greet answers a hello. A version other than the known one means that an update
+// was lost, or went to another leader.
+func (l *leader) greet(id string, version uint64) {
+	if f := l.followers[id]; f == nil || f.version != version {
+		l.send(id, message{Resend: true})
+	}
+}
+
+// update applies a change to a follower's keys. Before it routes another commit,
+// the caller must widen the stream to the leader's collections.
+func (l *leader) update(id string, u *keyUpdate, now time.Time) {
+	f := l.followers[id]
+	switch {
+	case f != nil && u.Version < f.version:
+		return // late
+	case f != nil && (u.Base == 0 || u.Base == f.version):
+		l.flush(f, l.through, now) // that range was routed by the old version
+	case u.Base != 0:
+		return // one was lost; the next hello mends it
+	}
+	if u.Base == 0 {
+		l.forget(id)
+		f = &follower{id: id, keys: map[route.Key]struct{}{}, sent: l.through}
+		l.followers[id] = f
+	}
+	for _, key := range u.Remove {
+		if _, ok := f.keys[key]; ok {
+			delete(f.keys, key)
+			l.table.Remove(key, f)
+		}
+	}
+	for _, key := range u.Add {
+		if _, ok := f.keys[key]; !ok {
+			f.keys[key] = struct{}{}
+			l.table.Add(key, f)
+		}
+	}
+	f.version = u.Version
+	l.flush(f, l.through, now)
+}
+
+func (l *leader) forget(id string) {
+	if f := l.followers[id]; f != nil {
+		for key := range f.keys {
+			l.table.Remove(key, f)
+		}
+		delete(l.followers, id)
+	}
+}
+
+func (l *leader) keys() (n int) {
+	for _, f := range l.followers {
+		n += len(f.keys)
+	}
+	return n
+}
+
+func (l *leader) collections() []string { return slices.Collect(l.table.Collections()) }
+
+// route sends each follower its share of the stream's next batch.
+func (l *leader) route(b Batch, now time.Time) {
+	if len(l.followers) > 0 {
+		for _, commit := range b.Commits {
+			l.routeCommit(commit, now)
+		}
+	}
+	l.through = b.To
+	for _, f := range l.followers {
+		if f.commits != nil || f.sent < b.To && now.Sub(f.sentTime) >= quietInterval {
+			l.flush(f, b.To, now)
+		}
+	}
+}
+
+func (l *leader) routeCommit(c *Commit, now time.Time) {
+	var hit []*follower
+	for _, change := range c.Changes {
+		Route(&l.table, change, func(f *follower) {
+			if f.last == change {
+				return
+			}
+			if f.last == nil {
+				hit = append(hit, f)
+				f.commits = append(f.commits, wireCommit{At: c.At})
+			}
+			f.last = change
+			current := &f.commits[len(f.commits)-1]
+			current.Events = append(current.Events, change.Event)
+		})
+	}
+	for _, f := range hit {
+		f.last = nil
+		size := eventBytes(f.commits[len(f.commits)-1].Events)
+		if size > maxCommitBytes {
+			f.commits = f.commits[:len(f.commits)-1]
+			l.flush(f, c.At-1, now)
+			f.sent = c.At
+			l.flush(f, c.At, now) // shows the gap at once
+		} else if f.bytes += size; f.bytes > messageBytes {
+			l.flush(f, c.At, now)
+		}
+	}
+}
+
+func eventBytes(events []bson.Raw) (size int) {
+	for _, event := range events {
+		size += len(event)
+	}
+	return size
+}
+
+// skipTo moves past history that could not be read. Followers see a gap.
+func (l *leader) skipTo(to Position) {
+	l.through = to
+	for _, f := range l.followers {
+		f.sent = to
+	}
+}
+
+// heartbeat tells the followers that have heard nothing lately where the stream stands.
+func (l *leader) heartbeat(now time.Time) {
+	for _, f := range l.followers {
+		if now.Sub(f.sentTime) >= tickInterval {
+			l.flush(f, l.through, now)
+		}
+	}
+}
+
+func (l *leader) flush(f *follower, to Position, now time.Time) {
+	l.send(f.id, message{Batch: &wireBatch{From: f.sent, To: to, Version: f.version, Commits: f.commits}})
+	f.sent, f.sentTime, f.commits, f.bytes = to, now, nil, 0
+}

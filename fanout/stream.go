@@ -1,0 +1,154 @@
+package fanout
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tidewire/tidewire/internal/grace"
+)
+
+// ErrHistoryLost means that the oplog no longer reaches back to a position.
+var ErrHistoryLost = errors.New("the oplog no longer reaches back to this position")
+
+// errResumed ends a stream that the driver has resumed by itself. An empty reply
+// from a new primary would say nothing about the commit that is being held.
+var errResumed = errors.New("the change stream's cursor was lost")
+
+// awaitTime is how long MongoDB holds an idle getMore. The position passes writes
+// to other collections only when one returns, so this bounds the wait of a sync,
+// and that of a transaction with nothing behind it.
+const awaitTime = 25 * time.Millisecond
+
+// schemaEvents are read for every collection: they are rare, and a rename
+// concerns a collection other than its own.
+var schemaEvents = []string{"create", "createIndexes", "dropIndexes", "modify", "rename", "drop", "dropDatabase", "invalidate"}
+
+// source opens change streams on one database.
+type source struct {
+	db          *mongo.Database
+	sharded     bool
+	commitBytes int
+}
+
+// scope says what a stream reads.
+type scope struct {
+	after       Position
+	collections []string
+	patience    time.Duration // for one reply
+	comment     string        // tells the streams apart in $currentOp
+}
+
+// read passes emit one batch for each of MongoDB's replies, empty ones too,
+// until emit returns false, ctx ends or the stream fails.
+func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error {
+	a := &assembler{start: sc.after, through: sc.after, sharded: s.sharded, maxBytes: s.commitBytes}
+	// Open by time: a resume token is refused once the $match excludes its event.
+	// Open at the position and not past it: a new stream's first token stands at
+	// its start, whether or not that commit has been read.
+	start := options.ChangeStream().SetStartAtOperationTime(new(sc.after.Timestamp()))
+	for {
+		err := s.readCursor(ctx, sc, start, a, emit)
+		if hasCode(err, 136, 286) { // CappedPositionLost, ChangeStreamHistoryLost
+			return ErrHistoryLost
+		}
+		if err != nil || a.invalidated == nil {
+			return err
+		}
+		start = options.ChangeStream().SetStartAfter(a.invalidated) // the database was dropped
+		a.invalidated = nil
+	}
+}
+
+func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeStreamOptionsBuilder, a *assembler, emit func(Batch) bool) error {
+	calls, cancel := grace.Context(ctx)
+	defer cancel()
+
+	stream, err := s.open(calls, sc, start)
+	if err != nil {
+		return fmt.Errorf("open change stream: %w", err)
+	}
+	defer grace.Close(ctx, stream)
+
+	for id := stream.ID(); ctx.Err() == nil; {
+		if err := readReply(calls, stream, sc.patience, a); err != nil {
+			return fmt.Errorf("read change stream: %w", err)
+		}
+		if a.invalidated == nil && (stream.ID() != id || id == 0) {
+			return errResumed
+		}
+		mark, err := tokenPosition(stream.ResumeToken())
+		if err != nil {
+			return err
+		}
+		if !emit(a.cut(mark)) {
+			a.invalidated = nil
+			return nil
+		}
+		if a.invalidated != nil {
+			return nil
+		}
+	}
+	return ctx.Err()
+}
+
+func (s source) open(ctx context.Context, sc scope, start *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
+	ctx, cancel := context.WithTimeout(ctx, sc.patience)
+	defer cancel()
+	// Only collections are pushed down. A $match on a field saves mongod little,
+	// and would reopen the stream for every new query.
+	wanted := bson.A{bson.M{"operationType": bson.M{"$in": schemaEvents}}}
+	if len(sc.collections) > 0 {
+		wanted = append(wanted, bson.M{"ns.coll": bson.M{"$in": sc.collections}})
+	}
+	pipeline := []bson.M{{"$match": bson.M{"$or": wanted}}, {"$changeStreamSplitLargeEvent": bson.M{}}}
+	return s.db.Watch(ctx, pipeline, start.
+		SetFullDocument(options.WhenAvailable).
+		SetFullDocumentBeforeChange(options.WhenAvailable).
+		SetShowExpandedEvents(true).
+		SetBatchSize(replyEvents).
+		SetMaxAwaitTime(awaitTime).
+		SetComment(sc.comment))
+}
+
+// readReply feeds a with the events of exactly one reply.
+func readReply(ctx context.Context, stream *mongo.ChangeStream, patience time.Duration, a *assembler) error {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	for stream.TryNext(ctx) {
+		if err := a.add(stream.Current); err != nil {
+			return err
+		}
+		if stream.RemainingBatchLength() == 0 {
+			break
+		}
+	}
+	return stream.Err()
+}
+
+// tokenPosition reads the cluster time that every resume token starts with: the
+// type byte 0x82 and eight bytes, in hexadecimal.
+func tokenPosition(token bson.Raw) (Position, error) {
+	data, _ := token.Lookup("_data").StringValueOK()
+	if len(data) < 18 || data[:2] != "82" {
+		return 0, errors.New("MongoDB's resume token has an unknown format")
+	}
+	position, err := strconv.ParseUint(data[2:18], 16, 64)
+	return Position(position), err
+}
+
+func hasCode(err error, codes ...int) bool {
+	server, ok := errors.AsType[mongo.ServerError](err)
+	for _, code := range codes {
+		if ok && server.HasErrorCode(code) {
+			return true
+		}
+	}
+	return false
+}

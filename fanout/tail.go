@@ -1,0 +1,115 @@
+package fanout
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/cenkalti/backoff/v5"
+)
+
+// A frozen mongod never answers, but neither does one that is scanning a long
+// run of other collections' writes. So patience doubles each time it runs out.
+const (
+	minPatience = 5 * time.Second
+	maxPatience = 10 * time.Minute
+)
+
+// span is a batch from this instance's own stream.
+type span struct {
+	Batch
+	lost bool // history before To could not be read
+}
+
+// tail is a supervised change stream: it reopens after any failure, where it left off.
+type tail struct {
+	collections []string
+	spans       chan span
+	stop        func() // returns once the cursor is closed
+}
+
+func (f *Feed) startTail(ctx context.Context, after Position, collections []string) *tail {
+	ctx, cancel := context.WithCancel(ctx)
+	done := make(chan struct{})
+	t := &tail{collections: collections, spans: make(chan span, 1)}
+	t.stop = func() {
+		cancel()
+		<-done
+	}
+	go func() {
+		defer close(done)
+		f.supervise(ctx, scope{after: after, collections: collections, patience: minPatience, comment: "tidewire stream"}, t.spans)
+	}()
+	return t
+}
+
+func (f *Feed) supervise(ctx context.Context, sc scope, spans chan<- span) {
+	trouble := newOutage(f.log, "the change stream")
+	defer f.streamFailing.Store(false)
+	send := func(s span) bool {
+		select {
+		case spans <- s:
+			sc.after = s.To
+			return true
+		case <-ctx.Done():
+			return false
+		}
+	}
+	for ctx.Err() == nil {
+		err := f.source.read(ctx, sc, func(b Batch) bool {
+			trouble.end()
+			f.streamFailing.Store(false)
+			return send(span{Batch: b})
+		})
+		switch {
+		case ctx.Err() != nil:
+			return
+		case errors.Is(err, ErrHistoryLost):
+			if now, err := f.Now(ctx); err == nil {
+				f.log.Error("the oplog rolled over before it was read; queries are reset and feeds end", "from", sc.after, "to", now)
+				send(span{Batch: Batch{To: now}, lost: true})
+			}
+		case errors.Is(err, context.DeadlineExceeded):
+			sc.patience = min(2*sc.patience, maxPatience)
+		}
+		f.streamFailing.Store(trouble.failing)
+		trouble.pause(ctx, err)
+	}
+}
+
+// outage paces the retries of one dependency, and logs once when it starts to
+// fail and once when it recovers.
+type outage struct {
+	log     *slog.Logger
+	subject string
+	failing bool
+	delays  *backoff.ExponentialBackOff
+}
+
+func newOutage(log *slog.Logger, subject string) *outage {
+	delays := backoff.NewExponentialBackOff()
+	delays.InitialInterval, delays.MaxInterval = 50*time.Millisecond, time.Second
+	delays.Reset()
+	return &outage{log: log, subject: subject, delays: delays}
+}
+
+// pause notes a failure and waits until it is time to try again.
+func (o *outage) pause(ctx context.Context, err error) {
+	if !o.failing && ctx.Err() == nil {
+		o.log.Warn("waiting for "+o.subject, "error", err)
+	}
+	o.failing = true
+	select {
+	case <-time.After(o.delays.NextBackOff()):
+	case <-ctx.Done():
+	}
+}
+
+func (o *outage) end() {
+	if o.failing {
+		o.log.Info(o.subject + " is back")
+		o.failing = false
+		o.delays.Reset()
+	}
+}

@@ -1,0 +1,95 @@
+package subscriptions
+
+import (
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/binary"
+	"hash"
+	"sync"
+
+	"github.com/tidewire/tidewire/fanout"
+)
+
+// A token is these bytes in base64url:
+//
+//	version (1) | position (8) | digest of the rows (16; windows and groups only) | MAC (16)
+//
+// The MAC also covers the database's name and the query's identity.
+const (
+	tokenVersion = 1
+	macBytes     = 16
+	shortToken   = 1 + 8 + macBytes
+	longToken    = shortToken + len(rowsDigest{})
+)
+
+var tokenEncoding = base64.RawURLEncoding.Strict()
+
+// rowsDigest identifies the content of a window or of groups.
+type rowsDigest = [16]byte
+
+// mark is what a token says: where in history a client's result stands.
+type mark struct {
+	at   fanout.Position
+	rows rowsDigest // zero for a query that can be replayed from at alone
+}
+
+// signer makes and checks tokens. It is safe for concurrent use.
+type signer struct {
+	macs []*sync.Pool // of hash.Hash, one for each secret; the first signs
+}
+
+func newSigner(secrets []string, database string) *signer {
+	s := &signer{}
+	for _, secret := range secrets {
+		derive := hmac.New(sha256.New, []byte(secret))
+		derive.Write([]byte("tidewire token " + database))
+		key := derive.Sum(nil)
+		s.macs = append(s.macs, &sync.Pool{New: func() any { return hmac.New(sha256.New, key) }})
+	}
+	return s
+}
+
+func (s *signer) sign(id *identity, m mark) string {
+	token := binary.BigEndian.AppendUint64(append(make([]byte, 0, longToken+sha256.Size), tokenVersion), uint64(m.at))
+	if m.rows != (rowsDigest{}) {
+		token = append(token, m.rows[:]...)
+	}
+	size := len(token) + macBytes
+	return tokenEncoding.EncodeToString(s.appendMAC(token, 0, 't', id, token)[:size])
+}
+
+// open returns the mark in a token that was signed for this query.
+func (s *signer) open(id *identity, text string) (m mark, ok bool) {
+	token, err := tokenEncoding.DecodeString(text)
+	if err != nil || len(text) != tokenEncoding.EncodedLen(len(token)) || // the decoder skips line breaks
+		len(token) != shortToken && len(token) != longToken || token[0] != tokenVersion {
+		return mark{}, false
+	}
+	body, mac := token[:len(token)-macBytes], token[len(token)-macBytes:]
+	for secret := range s.macs {
+		if hmac.Equal(mac, s.appendMAC(nil, secret, 't', id, body)[:macBytes]) {
+			m.at = fanout.Position(binary.BigEndian.Uint64(body[1:]))
+			copy(m.rows[:], body[9:])
+			return m, true
+		}
+	}
+	return mark{}, false
+}
+
+// hashDocument returns the name by which a client's digest refers to doc. It is
+// keyed, so that no writer can craft two documents with one name.
+func (s *signer) hashDocument(id *identity, doc []byte) string {
+	return tokenEncoding.EncodeToString(s.appendMAC(nil, 0, 'd', id, doc))[:hashChars]
+}
+
+// appendMAC appends the MAC of data. use keeps tokens and document hashes apart.
+func (s *signer) appendMAC(dst []byte, secret int, use byte, id *identity, data []byte) []byte {
+	mac, _ := s.macs[secret].Get().(hash.Hash)
+	defer s.macs[secret].Put(mac)
+	mac.Reset()
+	mac.Write([]byte{use})
+	mac.Write(id[:])
+	mac.Write(data)
+	return mac.Sum(dst)
+}
