@@ -146,11 +146,12 @@ export class Cache {
 }
 
 /**
+ * Gives up on a store's answer that is long in coming.
  * @template T
  * @param {Promise<T>} promise
  * @returns {Promise<T>}
  */
-function inTime(promise) {
+export function inTime(promise) {
   return new Promise((resolve, reject) => {
     const late = () => reject(new TidewireError("store", "the store did not answer in time"));
     const timer = setTimeout(late, PATIENCE_MS);

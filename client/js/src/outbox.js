@@ -2,6 +2,7 @@
 // in queries until the gateway has delivered the real thing.
 
 import { backoff } from "./backoff.js";
+import { inTime } from "./cache.js";
 import { notify, reporter, TidewireError } from "./errors.js";
 import { Overlay } from "./overlay.js";
 import { decode, encode } from "./values.js";
@@ -344,7 +345,7 @@ class OutboxQueue {
    */
   async #stored(action) {
     try {
-      return this.#options.store && (await action(this.#options.store));
+      return this.#options.store && (await inTime(action(this.#options.store)));
     } catch (cause) {
       const message = "the outbox's store failed, so unsent writes may not survive a reload";
       this.#report(new TidewireError("store", message, { cause }));
