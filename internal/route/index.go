@@ -1,6 +1,8 @@
 package route
 
 import (
+	"iter"
+
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidewire/tidewire/internal/query"
@@ -27,6 +29,9 @@ func (x *Index[T]) Hits(collection string, doc bson.Raw, visit func(T)) {
 
 // All visits every value filed for the collection, perhaps repeatedly.
 func (x *Index[T]) All(collection string, visit func(T)) { x.table.All(collection, visit) }
+
+// Collections yields the collections that have values.
+func (x *Index[T]) Collections() iter.Seq[string] { return x.table.Collections() }
 
 func file[T any](collection string, f *query.Filter, v T, at func(Key, interval, T)) {
 	for _, t := range terms(f) {
