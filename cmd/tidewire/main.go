@@ -13,6 +13,7 @@ import (
 	"syscall"
 
 	"github.com/alecthomas/kong"
+	"github.com/redis/go-redis/v9/logging"
 )
 
 const description = `Tidewire pushes live MongoDB query results to WebSocket clients.
@@ -24,6 +25,7 @@ type cli struct {
 	LogFormat string           `default:"text" enum:"text,json" env:"TIDEWIRE_LOG_FORMAT" help:"Format of the log on stderr: text or json."`
 	Version   kong.VersionFlag `help:"Print the version and exit."`
 
+	Serve  serveCmd  `cmd:"" help:"Run one instance."`
 	Demo   demoCmd   `cmd:"" help:"Start a local MongoDB and Redis, two instances and the demo site."`
 	Init   initCmd   `cmd:"" help:"Write a commented config with fresh secrets."`
 	Doctor doctorCmd `cmd:"" help:"Check the config, MongoDB and Redis, and say how to mend each fault."`
@@ -36,6 +38,9 @@ type env struct {
 	stdout, stderr io.Writer
 	log            *slog.Logger
 }
+
+// go-redis would print each failed dial to stderr, in a format of its own. An instance logs an outage once.
+func init() { logging.Disable() }
 
 func main() {
 	if err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr); err != nil {

@@ -1,0 +1,30 @@
+package main
+
+import (
+	"context"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/instance"
+)
+
+type serveCmd struct {
+	Config string `default:"tidewire.yaml" help:"The config file (default: ${default})." placeholder:"FILE"`
+}
+
+func (*serveCmd) Help() string {
+	return `It waits for MongoDB if need be, and /readyz gives 200 once it can serve. An environment variable overrides each scalar in the config: TIDEWIRE_LISTEN, TIDEWIRE_MONGO_URI and so on.
+
+SIGTERM or Ctrl-C hands its work to the other instances and asks clients to reconnect. A second signal ends it at once.`
+}
+
+func (c *serveCmd) Run(ctx context.Context, e *env) error {
+	cfg, err := config.Load(c.Config)
+	if err != nil {
+		return err
+	}
+	inst, err := instance.Listen(cfg, e.log)
+	if err != nil {
+		return err
+	}
+	return inst.Run(ctx)
+}
