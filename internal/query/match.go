@@ -100,7 +100,7 @@ func (n *node) test(v bson.RawValue) bool {
 		return n.testBound(v)
 	case opRegex:
 		if ranks[v.Type] == rankString {
-			return n.pattern.match(text(v))
+			return n.pattern.Match(text(v))
 		}
 		return v.Type == bson.TypeRegex && bytes.Equal(v.Value, n.values[0].Value)
 	case opExists:

@@ -7,6 +7,8 @@ import (
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidewire/tidewire/internal/query/pcre"
 )
 
 // op is what a node tests. Its number is part of Filter.Key: add new ones at the end.
@@ -42,7 +44,7 @@ type node struct {
 	children []*node
 	values   []bson.RawValue // opIn: sorted; comparisons: the bound; opRegex: the expression as a value
 	numbers  []int64         // opType: type codes; opMod: divisor, remainder; opBits…: positions; opSize: the size
-	pattern  *pattern
+	pattern  *pcre.Pattern
 	key      [sha256.Size]byte
 }
 

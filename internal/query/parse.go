@@ -1,11 +1,7 @@
 package query
 
 import (
-	"bytes"
-	"strings"
-
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidewire/tidewire/internal/fault"
 	"github.com/tidewire/tidewire/internal/limits"
@@ -263,38 +259,6 @@ func (p *parser) elemMatch(at path, v bson.RawValue) (*node, error) {
 		return nil, err
 	}
 	return n.seal(), p.count()
-}
-
-// regexOperator parses {$regex: v, $options: options}.
-func (p *parser) regexOperator(at path, v, options bson.RawValue) (*node, error) {
-	var source, flags string
-	switch v.Type {
-	case bson.TypeString:
-		source = string(text(v))
-	case bson.TypeRegex:
-		source, flags = v.Regex()
-	default:
-		return nil, needs("$regex", "a string or a regular expression")
-	}
-	if options.Type != missing {
-		if options.Type != bson.TypeString || flags != "" {
-			return nil, needs("$options", "a string, and a $regex with no options of its own")
-		}
-		flags = string(text(options))
-	}
-	if strings.Contains(source+flags, "\x00") {
-		return nil, fault.BadQuery.Errorf(`a regular expression cannot hold a NUL byte; write \x00`)
-	}
-	return p.regex(at, bson.RawValue{Type: bson.TypeRegex, Value: bsoncore.AppendRegex(nil, source, flags)})
-}
-
-func (p *parser) regex(at path, v bson.RawValue) (*node, error) {
-	source, flags, _ := bytes.Cut(v.Value[:len(v.Value)-1], []byte{0})
-	compiled, err := p.compilePattern(string(source), string(flags))
-	if err != nil {
-		return nil, err
-	}
-	return (&node{op: opRegex, path: at, values: []bson.RawValue{v}, pattern: compiled}).seal(), p.count()
 }
 
 func negated(n *node, err error) (*node, error) {

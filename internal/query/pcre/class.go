@@ -1,0 +1,264 @@
+package pcre
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"unicode"
+	"unicode/utf8"
+)
+
+// member is one character, or else a set of them written for regexp's brackets.
+type member struct {
+	char rune
+	set  string
+}
+
+// span is a range of characters, ends included.
+type span struct{ first, last rune }
+
+func (s span) String() string { return fmt.Sprintf(`\x{%x}-\x{%x}`, s.first, s.last) }
+
+func single(expr string) piece { return piece{expr: expr, kind: character, steps: 1, codeBytes: 8} }
+
+func literal(r rune, f flags) piece {
+	if !f.caseless {
+		return single(fmt.Sprintf(`\x{%x}`, r))
+	}
+	// Written as a set, since regexp's parser can lose (?i) when it factors alternatives.
+	set := span{r, r}.String()
+	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
+		set += span{other, other}.String()
+	}
+	return single("[" + set + "]")
+}
+
+// propertySteps charges a Unicode property for the hundreds of ranges that it stands for.
+const propertySteps = 16
+
+func bracket(negation, sets string) piece {
+	properties := strings.Count(sets, `\p`) + strings.Count(sets, `\P`)
+	return piece{
+		expr:      "[" + negation + sets + "]",
+		kind:      character,
+		steps:     1 + properties*propertySteps,
+		codeBytes: 40 + len(sets),
+	}
+}
+
+var (
+	posixClass = regexp.MustCompile(`^\[:(\^?)(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|word|xdigit):\]`)
+	// What PCRE2 takes for POSIX syntax, after the opening bracket.
+	posixLike = regexp.MustCompile(`^(?::(?:\\.|[^\]])*:|\.(?:\\.|[^\]])*\.|=(?:\\.|[^\]])*=)\]`)
+
+	errPOSIX = invalid("a POSIX class needs a known name and brackets of its own, as in [[:alpha:]]")
+)
+
+// class translates what follows an opening bracket. It folds case itself:
+// regexp would also fold \w and \p, which PCRE2 leaves alone.
+func (t *translator) class(f flags) (piece, error) {
+	if posixLike.MatchString(t.rest) {
+		return piece{}, errPOSIX
+	}
+	negation := ""
+	if t.skipQuotes(); !t.quoting && t.take("^") {
+		negation = "^"
+	}
+	var sets strings.Builder
+	var spans []span
+	for t.skipQuotes(); t.quoting || sets.Len()+len(spans) == 0 || !t.take("]"); t.skipQuotes() {
+		first, err := t.member(f)
+		if err != nil {
+			return piece{}, err
+		}
+		last, err := t.rangeEnd(first, f)
+		switch {
+		case err != nil:
+			return piece{}, err
+		case first.set != "":
+			sets.WriteString(first.set)
+		default:
+			spans = append(spans, span{first.char, last.char})
+		}
+	}
+	if f.caseless {
+		spans = append(spans, otherCases(spans)...)
+	}
+	for _, s := range spans {
+		sets.WriteString(s.String())
+	}
+	return bracket(negation, sets.String()), nil
+}
+
+func (t *translator) skipQuotes() {
+	for more := true; more; {
+		more = t.takeQuote()
+	}
+}
+
+// rangeEnd returns the end of the range that first starts, or first if it starts none.
+func (t *translator) rangeEnd(first member, f flags) (member, error) {
+	t.skipQuotes()
+	if t.quoting || strings.HasPrefix(t.rest, "-]") || !t.take("-") {
+		return first, nil
+	}
+	if t.skipQuotes(); !t.quoting && strings.HasPrefix(t.rest, "]") {
+		return member{}, unsupported(`an empty \Q\E after a hyphen`)
+	}
+	last, err := t.member(f)
+	if err == nil && (first.set != "" || last.set != "" || first.char > last.char) {
+		err = invalid(`a range in [] must run from one character up to another; write \- for a hyphen`)
+	}
+	return last, err
+}
+
+func (t *translator) member(f flags) (member, error) {
+	switch {
+	case t.rest == "":
+		return member{}, invalid("a [ is not closed")
+	case t.quoting:
+		return member{char: t.next()}, nil
+	case t.take(`\b`):
+		return member{char: '\b'}, nil
+	case t.take(`\`):
+		return t.escapedMember(f)
+	}
+	if m := t.takeMatch(posixClass); m != nil {
+		if f.caseless && (m[2] == "lower" || m[2] == "upper") {
+			m[2] = "alpha"
+		}
+		return member{set: "[:" + m[1] + m[2] + ":]"}, nil
+	}
+	r := t.next()
+	if r == '[' && posixLike.MatchString(t.rest) {
+		return member{}, errPOSIX
+	}
+	return member{char: r}, nil
+}
+
+// caseGroups lists the sets of characters that differ only by case.
+var caseGroups = sync.OnceValue(func() (groups [][]rune) {
+	seen := map[rune]bool{}
+	for _, cased := range unicode.CaseRanges {
+		for r := rune(cased.Lo); r <= rune(cased.Hi); r++ {
+			var group []rune
+			for other := r; !seen[other]; other = unicode.SimpleFold(other) {
+				seen[other], group = true, append(group, other)
+			}
+			if len(group) > 1 {
+				groups = append(groups, group)
+			}
+		}
+	}
+	return groups
+})
+
+// otherCases returns what must be added to spans to ignore case.
+func otherCases(spans []span) (others []span) {
+	inside := func(r rune) bool {
+		return slices.ContainsFunc(spans, func(s span) bool { return s.first <= r && r <= s.last })
+	}
+	var runes []rune
+	for _, group := range caseGroups() {
+		if slices.ContainsFunc(group, inside) {
+			runes = append(runes, group...)
+		}
+	}
+	slices.Sort(runes)
+	for _, r := range slices.DeleteFunc(runes, inside) {
+		if n := len(others); n > 0 && others[n-1].last == r-1 {
+			others[n-1].last = r
+		} else {
+			others = append(others, span{r, r})
+		}
+	}
+	return others
+}
+
+var escapes = map[rune]member{
+	'a': {char: '\a'}, 'e': {char: 0x1b}, 'f': {char: '\f'}, 'n': {char: '\n'}, 'r': {char: '\r'}, 't': {char: '\t'},
+
+	'd': {set: `\d`}, 'D': {set: `\D`}, 'w': {set: `\w`}, 'W': {set: `\W`},
+	// regexp's \s lacks the vertical tab.
+	's': {set: `[:space:]`}, 'S': {set: `[:^space:]`},
+	'v': {set: `\n-\r\x{85}\x{2028}\x{2029}`},
+	'V': {set: `\x00-\t\x0e-\x{84}\x{86}-\x{2027}\x{202a}-\x{10ffff}`},
+	'h': {set: `\t \x{a0}\x{1680}\x{180e}\x{2000}-\x{200a}\x{202f}\x{205f}\x{3000}`},
+	'H': {set: `\x00-\x08\n-\x1f!-\x{9f}\x{a1}-\x{167f}\x{1681}-\x{180d}\x{180f}-\x{1fff}` +
+		`\x{200b}-\x{202e}\x{2030}-\x{205e}\x{2060}-\x{2fff}\x{3001}-\x{10ffff}`},
+}
+
+var (
+	hexCode   = regexp.MustCompile(`^(?:x\{([[:xdigit:]]+)\}|x([[:xdigit:]]{1,2})|N\{U\+([[:xdigit:]]+)\})`)
+	octalCode = regexp.MustCompile(`^(?:o\{([0-7]+)\}|(0[0-7]{0,2}))`)
+	control   = regexp.MustCompile(`^c([ -~])`)
+	property  = regexp.MustCompile(`^([pP])(?:([A-Z])|\{(\^?)([^}]*)\})`)
+	script    = regexp.MustCompile(`^(?:sc|script)[:=]`)
+)
+
+// escapedMember reads what follows a backslash, where that is the same inside
+// brackets and out.
+func (t *translator) escapedMember(f flags) (member, error) {
+	if t.rest == "" {
+		return member{}, invalid(`it ends in a \`)
+	}
+	if m := t.takeMatch(hexCode); m != nil {
+		return codePoint(m[1]+m[2]+m[3], 16)
+	}
+	if m := t.takeMatch(octalCode); m != nil {
+		return codePoint(m[1]+m[2], 8)
+	}
+	if m := t.takeMatch(control); m != nil {
+		return member{char: unicode.ToUpper(rune(m[1][0])) ^ 0x40}, nil
+	}
+	if m := t.takeMatch(property); m != nil {
+		return propertySet(m[2]+m[4], (m[1] == "P") != (m[3] == "^"), f)
+	}
+	r := t.next()
+	switch m, known := escapes[r]; {
+	case known:
+		return m, nil
+	case strings.ContainsRune("123456789gk", r):
+		return member{}, unsupported(`a backreference; for a character code, write \x{…}`)
+	case r == 'R':
+		return member{}, unsupported(`\R; write (?:\r\n|\v)`)
+	case strings.ContainsRune("CKX", r):
+		return member{}, unsupported(`\` + string(r))
+	case r < utf8.RuneSelf && unicode.IsLetter(r):
+		return member{}, invalid(`\` + string(r) + ` is unknown or incomplete here; for a character code, write \x{…}`)
+	}
+	return member{char: r}, nil
+}
+
+func codePoint(digits string, base int) (member, error) {
+	code, err := strconv.ParseInt(digits, base, 32)
+	if err != nil || !utf8.ValidRune(rune(code)) {
+		return member{}, invalid("a character code is not in Unicode")
+	}
+	return member{char: rune(code)}, nil
+}
+
+func propertySet(name string, negated bool, f flags) (member, error) {
+	scriptName := script.ReplaceAllString(name, "")
+	switch {
+	case f.caseless && (name == "Lu" || name == "Ll" || name == "Lt"):
+		return member{}, unsupported(`\p{` + name + `} with the option i, which MongoDB's releases read differently; use \p{L}`)
+	case name == "L&":
+		name = "LC"
+	case name == "Any" || unicode.Categories[name] != nil:
+	case unicode.Scripts[name] != nil:
+		// A bare name also takes in the characters that scripts share, for which Go has no table.
+		return member{}, unsupported(`\p{` + name + `}; write \p{sc:` + name + `}`)
+	case unicode.Scripts[scriptName] != nil:
+		name = scriptName
+	default:
+		return member{}, unsupported(`a property other than a category, such as \p{Lu}, or a script, such as \p{sc:Greek}`)
+	}
+	if negated {
+		return member{set: `\P{` + name + `}`}, nil
+	}
+	return member{set: `\p{` + name + `}`}, nil
+}
