@@ -5,6 +5,7 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // maxBacklog is far above one frame. Only a peer that provokes replies, such as
@@ -36,6 +37,7 @@ type wire struct {
 
 	mu        sync.Mutex
 	detached  bool
+	closed    bool
 	direct    directWriter
 	backlog   []byte
 	congested bool   // the goroutine is running
@@ -62,6 +64,8 @@ func (w *wire) Write(p []byte) (int, error) {
 
 	n := 0
 	switch {
+	case w.closed:
+		return 0, net.ErrClosed
 	case w.err != nil:
 	case len(w.backlog) > maxBacklog:
 		w.err = errBacklog
@@ -82,7 +86,7 @@ func (w *wire) Write(p []byte) (int, error) {
 }
 
 // writeBacklog has no deadline of its own: the owner closes a connection that
-// shows no sign of life, which ends the write.
+// shows no sign of life, and Close sets one.
 func (w *wire) writeBacklog() {
 	w.mu.Lock()
 	for len(w.backlog) > 0 && w.err == nil {
@@ -116,12 +120,12 @@ func (w *wire) writable(then func()) bool {
 	return !w.congested
 }
 
-// Close drops the backlog and waits for its goroutine.
+// Close gives the backlog, which may end in a close frame, a last moment.
 func (w *wire) Close() error {
-	err := w.Conn.Close()
 	w.mu.Lock()
-	w.err = net.ErrClosed
+	w.closed = true
 	w.mu.Unlock()
+	_ = w.SetWriteDeadline(time.Now().Add(100 * time.Millisecond)) // fails only if already closed
 	w.writer.Wait()
-	return err
+	return w.Conn.Close()
 }
