@@ -63,7 +63,9 @@ func ParseProjection(raw bson.Raw) (*Projection, error) {
 	if err := p.parse("", raw); err != nil {
 		return nil, err
 	}
-	if p.mode != exclude {
+	if p.mode == exclude {
+		delete(p.fields, "_id")
+	} else {
 		p.mode = include
 		p.fields["_id"] = nil
 	}
@@ -93,12 +95,6 @@ func (p *Projection) parse(prefix string, doc []byte) error {
 }
 
 func (p *Projection) add(at path, wanted bool) error {
-	if at[0] == "_id" {
-		if len(at) > 1 || !wanted {
-			return errProjectedID
-		}
-		return nil
-	}
 	m := exclude
 	if wanted {
 		m = include
@@ -106,10 +102,14 @@ func (p *Projection) add(at path, wanted bool) error {
 	switch p.paths++; {
 	case p.paths > maxProjectedPaths:
 		return fault.LimitExceeded.Errorf("the projection has more than %d paths", maxProjectedPaths)
-	case p.mode != 0 && p.mode != m:
-		return fault.BadQuery.Errorf("the projection mixes 1 and 0 at %.64q; either include fields or exclude them", at)
+	case at[0] == "_id" && (len(at) > 1 || !wanted):
+		return errProjectedID
 	case !p.fields.add(at):
 		return fault.BadQuery.Errorf("the projection's path %.64q overlaps another; keep one of them", at)
+	case at[0] == "_id": // goes with either mode
+		return nil
+	case p.mode != 0 && p.mode != m:
+		return fault.BadQuery.Errorf("the projection mixes 1 and 0 at %.64q; either include fields or exclude them", at)
 	}
 	p.mode = m
 	return nil
