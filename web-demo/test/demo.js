@@ -3,8 +3,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdirSync, mkdtempSync, rmSync } from "node:fs";
-import { tmpdir } from "node:os";
+import { existsSync, mkdirSync } from "node:fs";
 import { delimiter, join } from "node:path";
 import { createInterface } from "node:readline";
 import { setTimeout as pause } from "node:timers/promises";
@@ -19,19 +18,13 @@ const TIMEOUT_MS = 60_000;
 
 export const MARKUP = `<img src=x onerror="document.title='run'"> {"$ne":null} $where`;
 
-/** Returns the built binary, in a folder of its own. */
-export function build() {
-  const folder = mkdtempSync(join(tmpdir(), "tidewire-demo-test-"));
+/** @param {string} folder an empty one, for the binary and all that it writes */
+export async function startDemo(folder) {
   const binary = join(folder, "tidewire");
   execFileSync("go", ["build", "-o", binary, "./cmd/tidewire"], {
     cwd: new URL("../..", import.meta.url),
     stdio: "inherit",
   });
-  return { folder, binary, remove: () => rmSync(folder, { recursive: true }) };
-}
-
-/** @param {ReturnType<typeof build>} built */
-export async function startDemo({ folder, binary }) {
   // Its working and temporary folder, so that whatever it leaves behind shows.
   const scratch = join(folder, "scratch");
   mkdirSync(scratch);

@@ -1,23 +1,23 @@
 // Every demo's story, in turn, on one run of the demo and one browser.
 
 import assert from "node:assert/strict";
-import { readdirSync } from "node:fs";
+import { mkdtempSync, readdirSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { test } from "node:test";
 import { chat, privateRoom, scrollBack } from "./chat.js";
 import { chess } from "./chess.js";
 import { dashboard } from "./dashboard.js";
-import { build, eventually, instanceOf, launchBrowser, openDevice, startDemo } from "./demo.js";
+import { eventually, instanceOf, launchBrowser, openDevice, startDemo } from "./demo.js";
 import { todo } from "./todo.js";
 
 /** @import { Open } from "./demo.js" */
 
 test("tidewire demo", async (t) => {
-  const built = build();
-  const demo = await startDemo(built);
-  t.after(async () => {
-    await demo.stop();
-    built.remove();
-  });
+  const folder = mkdtempSync(join(tmpdir(), "tidewire-demo-test-"));
+  process.once("exit", () => rmSync(folder, { recursive: true }));
+  const demo = await startDemo(folder);
+  t.after(demo.stop);
   const browser = await launchBrowser();
   t.after(() => browser.close());
 
