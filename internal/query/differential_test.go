@@ -20,15 +20,13 @@ import (
 
 var (
 	pairs = flag.Int("pairs", 100_000, "pairs of a query and a document in each differential test")
+	batch = flag.Int("batch", 200, "documents that each query is tried on")
 	seed  = flag.Uint64("seed", 1, "first seed of the differential tests")
 )
 
 func TestMain(m *testing.M) { stacktest.Main(m) }
 
-const (
-	docsPerRound    = 200
-	queriesPerRound = 50
-)
+const queriesPerRound = 50
 
 // judge is a collection whose documents have their index in docs as _id.
 type judge struct {
@@ -60,13 +58,16 @@ func (j *judge) run(document func(*querytest.Generator) bson.D, compare func(*qu
 	total := 0
 	for s := *seed; total < *pairs; s++ {
 		g := querytest.New(s)
-		j.load(docsPerRound, func() bson.D { return document(g) })
+		j.load(*batch, func() bson.D { return document(g) })
 		before := total
 		for range queriesPerRound {
 			total += compare(g)
 		}
 		if total == before {
 			j.Fatalf("seed %d: every query was refused", s)
+		}
+		if total/1_000_000 > before/1_000_000 {
+			j.Logf("%d pairs so far", total)
 		}
 	}
 	j.Logf("%d pairs, %d disagreements", total, j.disputes)
@@ -138,8 +139,7 @@ func TestDifferentialIndexedFilter(t *testing.T) {
 // Every scalar meets every other, in a plain field and through the index on _id.
 func TestDifferentialScalars(t *testing.T) {
 	j := newJudge(t)
-	next := 0
-	j.load(len(querytest.Scalars), func() bson.D { next++; return bson.D{{Key: "a", Value: querytest.Scalars[next-1]}} })
+	j.load(len(querytest.Scalars), func() bson.D { return bson.D{{Key: "a", Value: querytest.Scalars[len(j.docs)]}} })
 	byID := j.coll.Database().Collection("ids")
 	var stored []bson.Raw
 	for _, v := range querytest.Scalars {
