@@ -51,7 +51,7 @@ type pump struct {
 	aheadSize int
 
 	ticks    int
-	followed int // the tick of the last batch taken from a leader
+	followed int // the tick of the last batch from a leader that keeps up with the keys
 	streamed int // the tick of the last span from tail
 }
 
@@ -154,7 +154,9 @@ func (p *pump) rejoin(ctx context.Context) {
 		c := p.shiftAhead()
 		if c.version >= p.routed && p.history.position().Sub(c.To) <= maxLeaderLag {
 			p.become(ctx, following)
-			p.followed = p.ticks
+			if c.version == p.version || c.version > p.routed { // else the leader may be deaf to our keys
+				p.followed = p.ticks
+			}
 			p.take(ctx, c.Batch, c.version)
 		}
 	}

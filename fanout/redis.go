@@ -8,7 +8,6 @@ import (
 	"time"
 
 	"github.com/redis/go-redis/v9"
-	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidewire/tidewire/internal/metrics"
 )
@@ -55,7 +54,7 @@ func newBus(o Options, self string) *bus {
 // send queues m for an instance, or for everyone. It does not block.
 func (b *bus) send(to string, m message) {
 	m.Sender = b.self
-	payload, err := bson.Marshal(m)
+	payload, err := m.encode()
 	if err != nil {
 		b.log.Error("cannot encode a message for Redis", "error", err)
 		return
@@ -127,8 +126,8 @@ func (b *bus) receive(ctx context.Context, trouble *outage) error {
 		if !ok {
 			continue
 		}
-		var m message
-		if err := bson.Unmarshal([]byte(published.Payload), &m); err != nil {
+		m, err := decodeMessage(published.Payload)
+		if err != nil {
 			return fmt.Errorf("decode a message on %s: %w", published.Channel, err)
 		}
 		trouble.end()

@@ -1,7 +1,10 @@
 package fanout
 
 import (
+	"bytes"
 	"fmt"
+	"reflect"
+	"strings"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 )
@@ -19,6 +22,36 @@ type message struct {
 	Resend bool       `bson:"resend,omitempty"` // from a leader: send me all your keys, and their updates
 	Keys   *keyUpdate `bson:"keys,omitempty"`   // to a leader
 	Batch  *wireBatch `bson:"batch,omitempty"`  // from a leader
+}
+
+// wireTypes keeps all 64 bits of a hash or a position. BSON has no unsigned
+// integer, and the driver refuses one with its top bit set.
+var wireTypes = func() *bson.Registry {
+	r := bson.NewRegistry()
+	r.RegisterKindEncoder(reflect.Uint64, bson.ValueEncoderFunc(func(_ bson.EncodeContext, w bson.ValueWriter, v reflect.Value) error {
+		return w.WriteInt64(int64(v.Uint()))
+	}))
+	r.RegisterKindDecoder(reflect.Uint64, bson.ValueDecoderFunc(func(_ bson.DecodeContext, r bson.ValueReader, v reflect.Value) error {
+		n, err := r.ReadInt64()
+		v.SetUint(uint64(n))
+		return err
+	}))
+	return r
+}()
+
+func (m message) encode() ([]byte, error) {
+	var payload bytes.Buffer
+	encoder := bson.NewEncoder(bson.NewDocumentWriter(&payload))
+	encoder.SetRegistry(wireTypes)
+	err := encoder.Encode(m)
+	return payload.Bytes(), err
+}
+
+func decodeMessage(payload string) (m message, err error) {
+	decoder := bson.NewDecoder(bson.NewDocumentReader(strings.NewReader(payload)))
+	decoder.SetRegistry(wireTypes)
+	err = decoder.Decode(&m)
+	return m, err
 }
 
 // wireBatch claims: these are all commits in (From, To] that hit version Version
