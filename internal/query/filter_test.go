@@ -85,6 +85,8 @@ func TestFilterRefusals(t *testing.T) {
 		{`{"a":{"$gte":1,"$lten":2}}`, fault.BadQuery, "$lten"},
 		{`{"a":{"$in":[{"$ne":null}]}}`, fault.BadQuery, "$in"},
 		{`{"a":{"$mod":[0,1]}}`, fault.BadQuery, "$mod"},
+		{`{"a":{"$regex":"a","$options":"i","$options":"i"}}`, fault.BadQuery, "twice"},
+		{`{"a.b":{"$gte":{"$minKey":1}}}`, fault.Unsupported, "MinKey"},
 		{`{"$or":[]}`, fault.BadQuery, "$or"},
 		{`{"a..b":1}`, fault.BadQuery, "a..b"},
 		{regex("(a"), fault.BadQuery, "not closed"},

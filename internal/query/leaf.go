@@ -22,6 +22,10 @@ func parseLeaf(at path, name string, v bson.RawValue) (*node, error) {
 		if v.Type == bson.TypeRegex {
 			return nil, needs(name, "a value that is not a regular expression")
 		}
+		if len(at) > 1 && (v.Type == bson.TypeMinKey || v.Type == bson.TypeMaxKey) {
+			// MongoDB's own answer for {a: []} changes once a.b has an index.
+			return nil, fault.Unsupported.Errorf("%s cannot take MinKey or MaxKey on a dotted path; leave that bound out", name)
+		}
 		return (&node{op: o, path: at, values: []bson.RawValue{v}}).seal(), nil
 	case opExists:
 		n := (&node{op: o, path: at}).seal()

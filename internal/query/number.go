@@ -14,6 +14,7 @@ import (
 const (
 	decimalDigits = 34
 	decimalBias   = 6176
+	doubleDigits  = 767 // enough to write any double exactly
 	twoTo63       = float64(1 << 63)
 )
 
@@ -115,6 +116,7 @@ type decimal struct {
 	class  class
 	point  int
 	digits [decimalDigits]byte // ASCII, padded with '0'
+	more   bool                // a double's digits go on, so it equals no Decimal128
 }
 
 func newDecimal(minus bool, digits []byte, exponent int) decimal {
@@ -145,7 +147,6 @@ func toDecimal(v bson.RawValue) decimal {
 	return newDecimal(n < 0, bytes.TrimLeft(strconv.AppendInt(buf[:0], n, 10), "-"), 0)
 }
 
-// doubleToDecimal rounds to 34 digits, as MongoDB does to compare the two types.
 func doubleToDecimal(f float64) decimal {
 	switch {
 	case math.IsNaN(f):
@@ -155,11 +156,13 @@ func doubleToDecimal(f float64) decimal {
 	case math.IsInf(f, -1):
 		return decimal{class: negativeInfinity}
 	}
-	var buf [48]byte
-	s := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', decimalDigits-1, 64) // d.ddd…e±dd
-	exponent, _ := strconv.Atoi(string(s[decimalDigits+2:]))
+	var buf [doubleDigits + 8]byte
+	s := strconv.AppendFloat(buf[:0], math.Abs(f), 'e', doubleDigits-1, 64) // d.ddd…e±dd
+	exponent, _ := strconv.Atoi(string(s[doubleDigits+2:]))
 	s[1] = s[0]
-	return newDecimal(f < 0, s[1:decimalDigits+1], exponent-(decimalDigits-1))
+	d := newDecimal(f < 0, s[1:decimalDigits+1], exponent-(decimalDigits-1))
+	d.more = len(bytes.TrimRight(s[decimalDigits+1:doubleDigits+1], "0")) > 0
+	return d
 }
 
 // decodeDecimal reads IEEE 754's binary encoding. The driver's own reader
@@ -190,6 +193,11 @@ func (d decimal) compare(e decimal) int {
 		return cmp.Compare(d.class, e.class)
 	}
 	magnitude := cmp.Or(cmp.Compare(d.point, e.point), bytes.Compare(d.digits[:], e.digits[:]))
+	if magnitude == 0 && d.more != e.more {
+		if magnitude = 1; e.more {
+			magnitude = -1
+		}
+	}
 	if d.class == negative {
 		return -magnitude
 	}

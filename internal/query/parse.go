@@ -116,15 +116,19 @@ func hasOperators(v bson.RawValue) bool {
 
 // operators parses {$gt: 1, $lt: 5, …}.
 func (p *parser) operators(at path, doc []byte) (*node, error) {
+	seen := map[string]bool{}
 	return p.each(opAnd, doc, func(name string, v bson.RawValue) (*node, error) {
-		if name == "$regex" {
+		if seen[name] && (name == "$regex" || name == "$options") {
+			return nil, fault.BadQuery.Errorf("%s stands twice under one field; use $and", name)
+		}
+		if seen[name] = true; name == "$regex" {
 			return p.regexOperator(at, v, lookup(doc, "$options"))
 		}
 		if name != "$options" {
 			return p.operator(at, name, v)
 		}
-		if lookup(doc, "$regex").Type == missing || !v.Equal(lookup(doc, name)) {
-			return nil, fault.BadQuery.Errorf("$options must stand once, beside a $regex")
+		if lookup(doc, "$regex").Type == missing {
+			return nil, fault.BadQuery.Errorf("$options must stand beside a $regex")
 		}
 		return everything.root, nil
 	})

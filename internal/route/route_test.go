@@ -22,6 +22,8 @@ func filter(t testing.TB, format string, args ...any) *query.Filter {
 	return f
 }
 
+const generated = 600 // filters for each seed
+
 func TestNoMatchIsHiddenAndNothingIsLeft(t *testing.T) {
 	narrowed := 0
 	for seed := range uint64(10) {
@@ -36,7 +38,7 @@ func TestNoMatchIsHiddenAndNothingIsLeft(t *testing.T) {
 			}
 			delete(filed, id)
 		}
-		for id := range 600 {
+		for id := range generated {
 			if f, err := query.ParseFilter(querytest.Raw(g.Filter(2)), limits.Default().Query); err == nil {
 				filed[id] = f
 				index.Add("c", f, id)
@@ -49,21 +51,7 @@ func TestNoMatchIsHiddenAndNothingIsLeft(t *testing.T) {
 			}
 		}
 		for range 100 {
-			doc := querytest.Raw(g.Document(g.IntN(4)))
-			var inTable, inIndex [600]bool
-			table.Hits("c", doc, func(id int) { inTable[id] = true })
-			index.Hits("c", doc, func(id int) { inIndex[id] = true })
-			for id := range inTable {
-				f := filed[id]
-				switch {
-				case f == nil && (inTable[id] || inIndex[id]):
-					t.Fatalf("seed %d: a removed query was offered", seed)
-				case f != nil && f.Match(doc) && (!inTable[id] || !inIndex[id]):
-					t.Fatalf("%s matches %s; table: %t, index: %t", f.BSON(), doc, inTable[id], inIndex[id])
-				case inTable[id] && !inIndex[id]:
-					narrowed++
-				}
-			}
+			narrowed += checkHits(t, &table, &index, filed, querytest.Raw(g.Document(g.IntN(4))))
 		}
 		all := map[int]bool{}
 		if index.All("c", func(id int) { all[id] = true }); len(all) != len(filed) {
@@ -79,6 +67,26 @@ func TestNoMatchIsHiddenAndNothingIsLeft(t *testing.T) {
 	if narrowed == 0 {
 		t.Error("no range ever ruled a query out")
 	}
+}
+
+// checkHits returns how many queries the table offers and the index does not.
+func checkHits(t *testing.T, table *Table[int], index *Index[int], filed map[int]*query.Filter, doc bson.Raw) (narrowed int) {
+	t.Helper()
+	var inTable, inIndex [generated]bool
+	table.Hits("c", doc, func(id int) { inTable[id] = true })
+	index.Hits("c", doc, func(id int) { inIndex[id] = true })
+	for id := range inTable {
+		f := filed[id]
+		switch {
+		case f == nil && (inTable[id] || inIndex[id]):
+			t.Fatalf("%s hits a removed query", doc)
+		case f != nil && f.Match(doc) && (!inTable[id] || !inIndex[id]):
+			t.Fatalf("%s matches %s; table: %t, index: %t", f.BSON(), doc, inTable[id], inIndex[id])
+		case inTable[id] && !inIndex[id]:
+			narrowed++
+		}
+	}
+	return narrowed
 }
 
 func TestRemoveLeavesNothingBesideOtherQueries(t *testing.T) {

@@ -29,11 +29,11 @@ func literal(r rune, f flags) piece {
 		return single(fmt.Sprintf(`\x{%x}`, r))
 	}
 	// Written as a set, since regexp's parser can lose (?i) when it factors alternatives.
-	set := span{r, r}.String()
+	set := []string{span{r, r}.String()}
 	for other := unicode.SimpleFold(r); other != r; other = unicode.SimpleFold(other) {
-		set += span{other, other}.String()
+		set = append(set, span{other, other}.String())
 	}
-	return single("[" + set + "]")
+	return single("[" + strings.Join(set, "") + "]")
 }
 
 // propertySteps charges a Unicode property for the hundreds of ranges that it stands for.

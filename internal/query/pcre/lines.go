@@ -63,7 +63,8 @@ func (m *lineMatcher) match(text []byte) bool {
 		if width == 0 {
 			context = syntax.EmptyOpContext(before, -1) &^ syntax.EmptyBeginLine
 		}
-		t.current, t.next = append(t.next, uint32(m.prog.Start)), t.current[:0]
+		t.current, t.next = t.next, t.current[:0]
+		t.current = append(t.current, uint32(m.prog.Start))
 		for len(t.current) > 0 {
 			pc := t.current[len(t.current)-1]
 			if t.current = t.current[:len(t.current)-1]; t.reached[pc] > at {
