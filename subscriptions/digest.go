@@ -23,7 +23,7 @@ func checkDigest(digest string) error {
 	if digest == digestOnRequest {
 		return nil
 	}
-	if _, err := tokenEncoding.DecodeString(digest); err != nil || len(digest)%hashChars != 0 {
+	if _, ok := decodeExactly(digest); !ok || len(digest)%hashChars != 0 {
 		return fault.BadRequest.Errorf(`digest must be "", "?" or the documents' hashes, %d characters each, joined`, hashChars)
 	}
 	return nil

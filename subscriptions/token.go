@@ -25,6 +25,12 @@ const (
 
 var tokenEncoding = base64.RawURLEncoding.Strict()
 
+// decodeExactly also refuses the line breaks that the decoder would skip.
+func decodeExactly(text string) (_ []byte, ok bool) {
+	data, err := tokenEncoding.DecodeString(text)
+	return data, err == nil && len(text) == tokenEncoding.EncodedLen(len(data))
+}
+
 // rowsDigest identifies the content of a window or of groups.
 type rowsDigest = [16]byte
 
@@ -61,9 +67,8 @@ func (s *signer) sign(id *identity, m mark) string {
 
 // open returns the mark in a token that was signed for this query.
 func (s *signer) open(id *identity, text string) (m mark, ok bool) {
-	token, err := tokenEncoding.DecodeString(text)
-	if err != nil || len(text) != tokenEncoding.EncodedLen(len(token)) || // the decoder skips line breaks
-		len(token) != shortToken && len(token) != longToken || token[0] != tokenVersion {
+	token, ok := decodeExactly(text)
+	if !ok || len(token) != shortToken && len(token) != longToken || token[0] != tokenVersion {
 		return mark{}, false
 	}
 	body, mac := token[:len(token)-macBytes], token[len(token)-macBytes:]
