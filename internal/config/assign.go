@@ -139,7 +139,7 @@ func setScalar(value any, dst reflect.Value) (want string) {
 	case dst.Kind() == reflect.Bool && v.Kind() != reflect.Bool:
 		return "true or false"
 	case dst.CanInt() && !v.CanInt() && (!v.CanUint() || v.Uint() > math.MaxInt):
-		return "a whole number in plain digits, such as 1048576"
+		return "a whole number in plain digits and no quotes, such as 1048576"
 	case !v.CanConvert(dst.Type()):
 		return "a number"
 	default:

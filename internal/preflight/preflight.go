@@ -65,6 +65,7 @@ type Server struct {
 	Hosts          []string `bson:"hosts"`
 	Message        string   `bson:"msg"`
 	MaxWireVersion int      `bson:"maxWireVersion"`
+	Uninitiated    bool     `bson:"isreplicaset"` // started with --replSet, but in no set yet
 }
 
 // Sharded reports whether the server is a mongos.
@@ -86,6 +87,8 @@ func (s Server) check() error {
 			Cause: "MongoDB is older than 7.0, which exact snapshots need",
 			Mend:  `upgrade it one major version at a time, then run db.adminCommand({setFeatureCompatibilityVersion: "7.0", confirm: true})`,
 		}
+	case s.Uninitiated:
+		return errors.New("the replica set is not initiated yet; run rs.initiate() in mongosh")
 	case s.SetName == "" && !s.Sharded():
 		return &SetupError{
 			Cause: "MongoDB is a standalone server, which has no change stream",

@@ -89,6 +89,12 @@ func TestVersion(t *testing.T) {
 	check(t, Server{SetName: "rs0", MaxWireVersion: 21}.check())
 }
 
+func TestUninitiatedSetIsWorthWaitingFor(t *testing.T) {
+	if err := (Server{Uninitiated: true, MaxWireVersion: 21}).check(); err == nil || errors.Is(err, ErrSetup) {
+		t.Errorf("got %v, want an error that may pass", err)
+	}
+}
+
 func TestReadOnlyUser(t *testing.T) {
 	server := stacktest.Mongo(t, localstack.MongoOptions{Auth: true})
 	root := stacktest.DatabaseOn(t, server.URI)
