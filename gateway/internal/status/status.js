@@ -30,7 +30,8 @@
 /** @typedef {{name: string, key: keyof Sample, color: "first" | "second"}} Series */
 
 const whole = new Intl.NumberFormat("en").format;
-const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 }).format;
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 })
+  .format;
 
 /**
  * Writes a value in the largest of the units that it reaches.
@@ -115,7 +116,8 @@ function plot(box, samples, series, format, leastStep) {
   const peak = Math.max(0, ...series.flatMap(({ key }) => shown.map((sample) => sample[key] ?? 0)));
   const step = roundUp(Math.max(leastStep, peak / 5));
   const steps = Math.max(2, Math.ceil(peak / step));
-  const x = (/** @type {number} */ at) => right - ((end - at) / (minutes * 60_000)) * (right - left);
+  const x = (/** @type {number} */ at) =>
+    right - ((end - at) / (minutes * 60_000)) * (right - left);
   const y = (/** @type {number} */ value) => bottom - (value / (step * steps)) * (bottom - top);
 
   const chart = svg("svg", { width: "100%", height: bottom + 22, "aria-hidden": "true" });
@@ -141,7 +143,9 @@ function plot(box, samples, series, format, leastStep) {
     });
     chart.append(svg("path", { class: color, d: moves.join("") }));
     const latest = shown.at(-1)?.[key] ?? null;
-    legend.append(html("span", color, `${name} `, html("b", "", latest === null ? "–" : format(latest))));
+    legend.append(
+      html("span", color, `${name} `, html("b", "", latest === null ? "–" : format(latest))),
+    );
   }
   box.replaceChildren(legend, chart);
 }
