@@ -197,7 +197,7 @@ func TestExpiryEndsAConnectionUnlessItIsRefreshed(t *testing.T) {
 	t.Parallel()
 	c := testbed.Start(t, testbed.Options{Config: "collections: {notes: [{allow: users}], drafts: [{allow: {role: editor}}]}"})
 	inst := c.Instances[0]
-	brief := testbed.JWT(t, "ann", map[string]any{"role": "editor", "exp": time.Now().Add(6 * time.Second).Unix()})
+	brief := testbed.JWT(t, "ann", map[string]any{"role": "editor", "exp": time.Now().Add(8 * time.Second).Unix()})
 	expiring, refreshed := inst.Connect(t, brief), inst.Connect(t, brief)
 	interrupted, kept := subscribeToNotes(expiring), subscribeToNotes(refreshed)
 	drafts := refreshed.Subscribe("drafts", `{"collection":"drafts"}`)
