@@ -59,6 +59,21 @@ test("a feed's token never passes an unread event", async (t) => {
   assert.deepEqual(next, [1, 1, 3]);
 });
 
+test("a socket that breaks within a commit repeats none of its events", async (t) => {
+  const { db, tap } = stack.client(t);
+  const feed = db.collection("orders").watch();
+  await feed.ready;
+  tap.cutAfter = (message) => message.more;
+  const documents = times(100, (i) => ({ _id: i, text: "x".repeat(10_000) }));
+  await stack.call("transact", { commands: [{ insert: "orders", documents }] });
+
+  assert.deepEqual(
+    (await take(feed, 100)).map((event) => event.documentKey?._id),
+    times(100, (i) => i),
+  );
+  assert.equal(tap.sockets.length, 2);
+});
+
 test("a feed that is not read stops buffering, holds up no query, and loses nothing", async (t) => {
   const { db, tap } = stack.client(t);
   const feed = db.collection("orders").watch();

@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"io"
 	"net/http"
@@ -38,10 +39,10 @@ func (a *api) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_, _ = w.Write(body) // a test that has gone fails by itself
+	_ = json.NewEncoder(w).Encode(body) // a test that has gone fails by itself
 }
 
-func (a *api) answer(r *http.Request) ([]byte, error) {
+func (a *api) answer(r *http.Request) (json.RawMessage, error) {
 	body, err := io.ReadAll(r.Body)
 	if err != nil {
 		return nil, err
