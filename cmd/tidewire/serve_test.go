@@ -1,0 +1,156 @@
+//go:build unix
+
+package main
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+
+	"github.com/coder/websocket"
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidewire/tidewire/internal/localstack"
+	"github.com/tidewire/tidewire/internal/stacktest"
+	"github.com/tidewire/tidewire/internal/testbed"
+)
+
+// A served is the built binary, running serve in a folder that holds only its config.
+type served struct {
+	*localstack.Process
+	addr string
+}
+
+func startServe(t *testing.T, binary, uri string, db *mongo.Database, environ ...string) served {
+	t.Helper()
+	port, err := localstack.ReservePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(port.Release)
+	dir := t.TempDir()
+	text := fmt.Sprintf("listen: %s\nresume_secret: a-resume-secret-for-tests-0123456789\nmongo: {uri: %q, database: %q}\ncollections: {scores: [{allow: anyone}]}\n",
+		port.Addr(), uri, db.Name())
+	if err := os.WriteFile(filepath.Join(dir, "tidewire.yaml"), []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	p, err := localstack.Start(t.Context(), localstack.Command{Path: binary, Args: []string{"serve", "--log-format=json"}, Dir: dir, Env: environ})
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(p.Kill)
+	return served{p, port.Addr()}
+}
+
+func (s served) awaitReadyz(t *testing.T, want int) {
+	t.Helper()
+	stacktest.Eventually(t, func() error {
+		response, err := http.Get("http://" + s.addr + "/readyz")
+		if err != nil {
+			return fmt.Errorf("%w\n%s", err, s.Output())
+		}
+		defer response.Body.Close()
+		if response.StatusCode != want {
+			return fmt.Errorf("/readyz gave %d, want %d\n%s", response.StatusCode, want, s.Output())
+		}
+		return nil
+	})
+}
+
+// expectExit waits for an exit status, which is -1 after death by a signal.
+func (s served) expectExit(t *testing.T, want int, texts ...string) {
+	t.Helper()
+	ctx, cancel := context.WithTimeout(t.Context(), stacktest.Timeout)
+	defer cancel()
+	err := s.Wait(ctx)
+	if exit, ok := errors.AsType[*exec.ExitError](err); (err != nil || want != 0) && (!ok || exit.ExitCode() != want) {
+		t.Fatalf("got %v, want exit status %d\n%s", err, want, s.Output())
+	}
+	for _, text := range texts {
+		if !strings.Contains(s.Output(), text) {
+			t.Errorf("the output lacks %q:\n%s", text, s.Output())
+		}
+	}
+}
+
+func TestBuiltBinaryServes(t *testing.T) {
+	t.Parallel()
+	binary := filepath.Join(t.TempDir(), "tidewire")
+	if output, err := exec.CommandContext(t.Context(), "go", "build", "-o", binary, ".").CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	const enableImages = "TIDEWIRE_MONGO_ENABLE_IMAGES=true"
+
+	for _, signal := range []os.Signal{syscall.SIGTERM, os.Interrupt} {
+		t.Run("until "+signal.String(), func(t *testing.T) {
+			db := stacktest.Database(t)
+			s := startServe(t, binary, stacktest.MongoURI(t), db, enableImages)
+			s.awaitReadyz(t, http.StatusOK)
+			client := testbed.Dial(t, "ws://"+s.addr+"/v1/ws", db)
+			client.Auth("")
+			scores := client.Subscribe("a", `{"collection":"scores"}`)
+			scores.AwaitReady()
+			if _, err := db.Collection("scores").InsertOne(t.Context(), bson.M{"_id": 1}); err != nil {
+				t.Fatal(err)
+			}
+			scores.ExpectOps("add 1")
+
+			if err := s.Signal(signal); err != nil {
+				t.Fatal(err)
+			}
+
+			if code := client.ExpectClose(); code != websocket.StatusServiceRestart {
+				t.Errorf("the client was closed with %v, want to be asked back", code)
+			}
+			s.expectExit(t, 0, `"msg":"ready"`)
+			for line := range strings.Lines(s.Output()) {
+				if !json.Valid([]byte(line)) {
+					t.Errorf("a line of the log is not JSON: %s", line)
+				}
+			}
+		})
+	}
+
+	t.Run("a second signal cuts the drain short", func(t *testing.T) {
+		db := stacktest.Database(t)
+		s := startServe(t, binary, stacktest.MongoURI(t), db, enableImages)
+		s.awaitReadyz(t, http.StatusOK)
+		// This client never reads, so the drain waits for its side of the closing handshake.
+		conn, _, err := websocket.Dial(t.Context(), "ws://"+s.addr+"/v1/ws", nil) //nolint:bodyclose // The library owns it.
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer conn.CloseNow()
+
+		stacktest.Eventually(t, func() error {
+			if s.Signal(syscall.SIGTERM) == nil {
+				return errors.New("it still runs")
+			}
+			return nil
+		})
+
+		s.expectExit(t, -1)
+	})
+
+	t.Run("not with images off", func(t *testing.T) {
+		db := stacktest.Database(t)
+		if err := db.CreateCollection(t.Context(), "scores"); err != nil {
+			t.Fatal(err)
+		}
+		startServe(t, binary, stacktest.MongoURI(t), db).expectExit(t, 1, `"scores"`, "images off", "mongo.enable_images", "collMod")
+	})
+
+	t.Run("not on a standalone mongod", func(t *testing.T) {
+		uri := stacktest.Mongo(t, localstack.MongoOptions{Topology: localstack.Standalone}).URI
+		startServe(t, binary, uri, stacktest.DatabaseOn(t, uri)).expectExit(t, 1, "standalone", "--replSet", "rs.initiate()")
+	})
+}
