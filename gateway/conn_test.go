@@ -37,7 +37,7 @@ func expectElapsed(t *testing.T, start time.Time, want time.Duration) {
 func TestAuthMustComeInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r, start := startRig(t, ""), time.Now()
-		r.dial().expectEnd("unauthenticated", true, websocket.StatusPolicyViolation)
+		r.dial().expectEnd("unauthenticated", websocket.StatusPolicyViolation)
 		expectElapsed(t, start, r.limits.AuthTimeout)
 	})
 }
@@ -51,7 +51,7 @@ func TestRefreshMovesTheExpiry(t *testing.T) {
 			p.send(authMessage(t, "u", second))
 			p.expect("authed")
 			expectElapsed(t, start, session.recheck)
-			p.expectEnd("token_expired", true, 4001)
+			p.expectEnd("token_expired", 4001)
 			expectElapsed(t, start, second)
 		})
 	}
@@ -63,7 +63,7 @@ func TestTheOldExpiryStandsDuringARecheck(t *testing.T) {
 		p, session := r.connect("u", time.Second)
 		session.recheck = time.Minute
 		p.send(authMessage(t, "u", time.Hour))
-		p.expectEnd("token_expired", true, 4001)
+		p.expectEnd("token_expired", 4001)
 		expectElapsed(t, start, time.Second)
 	})
 }
@@ -78,7 +78,7 @@ func TestWhatWasQueuedIsNotSentAfterExpiry(t *testing.T) {
 		if p.expect("progress").Token != begun {
 			t.Error("the message that was begun is damaged")
 		}
-		p.expectEnd("token_expired", true, 4001)
+		p.expectEnd("token_expired", 4001)
 	})
 }
 
@@ -140,7 +140,8 @@ func TestAFastClientIsSlowedAndLosesNothing(t *testing.T) {
 				p.send(message)
 			}
 			p.send(`{"type":"unknown"}`)
-			for p.next().Type != "error" {
+			for kind := ""; kind != "error"; {
+				kind = p.next().Type
 			}
 			if got := time.Since(start); (got - want).Abs() > 20*time.Millisecond {
 				t.Errorf("%.30s: it took %v, want %v", message, got, want)
@@ -205,7 +206,7 @@ func TestDrainIsSpreadAndBounded(t *testing.T) {
 		for range clients {
 			p, _ := r.connect("u", day)
 			go func() {
-				p.expectEnd("unavailable", true, websocket.StatusServiceRestart)
+				p.expectEnd("unavailable", websocket.StatusServiceRestart)
 				times <- time.Since(start)
 			}()
 		}

@@ -81,7 +81,7 @@ func TestEveryPlaceIsGivenBack(t *testing.T) {
 				t.Fatalf("a third connection got %d", status)
 			}
 			second.send(authMessage(t, "u", day))
-			second.expectEnd("limit_exceeded", true, websocket.StatusTryAgainLater)
+			second.expectEnd("limit_exceeded", websocket.StatusTryAgainLater)
 			must(t, first.ws.CloseNow())
 			synctest.Wait()
 		}

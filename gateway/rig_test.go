@@ -203,11 +203,11 @@ func (p *peer) expect(kind string) reply {
 	return r
 }
 
-// expectEnd expects an error and then nothing but a close frame.
-func (p *peer) expectEnd(code string, retry bool, status websocket.StatusCode) {
+// expectEnd expects an error that invites a retry, and then nothing but a close frame.
+func (p *peer) expectEnd(code string, status websocket.StatusCode) {
 	p.t.Helper()
-	if r := p.expect("error"); r.Code != code || r.Retry != retry {
-		p.t.Fatalf("got %+v, want %s with retry %v", r, code, retry)
+	if r := p.expect("error"); r.Code != code || !r.Retry {
+		p.t.Fatalf("got %+v, want %s with retry", r, code)
 	}
 	if _, text, err := p.ws.Read(p.t.Context()); websocket.CloseStatus(err) != status || len(p.lines) > 0 {
 		p.t.Fatalf("got %q, %q and %v, want the close code %d", p.lines, text, err, status)

@@ -54,12 +54,17 @@ func (c *consumer) frame() Frame {
 	return f
 }
 
+func (c *consumer) runDry() {
+	for more := true; more; {
+		more = c.frame().More
+	}
+}
+
 // sweep runs the queue dry if it was woken.
 func (c *consumer) sweep() {
 	select {
 	case <-c.wakes:
-		for c.frame().More {
-		}
+		c.runDry()
 	default:
 	}
 }
@@ -230,8 +235,7 @@ func TestOrderSurvivesFramingAndRaces(t *testing.T) {
 	for len(c.lines) < len(want) {
 		select {
 		case <-c.wakes:
-			for c.frame().More {
-			}
+			c.runDry()
 		case <-time.After(time.Minute):
 			t.Fatalf("stuck after %d of %d lines", len(c.lines), len(want))
 		}

@@ -80,7 +80,8 @@ func (l Line) flag(name string, value bool) Line {
 
 // list adds an array whose items are already encoded and joined.
 func (l Line) list(name string, items []byte) Line {
-	l.text = append(l.key(name).text, '[')
+	l = l.key(name)
+	l.text = append(l.text, '[')
 	l.text = append(l.text, items...)
 	l.text = append(l.text, ']')
 	return l

@@ -23,12 +23,12 @@ func one(t testing.TB, key string, value any) bson.Raw {
 
 func goodMessages(t testing.TB) map[string]Request {
 	return map[string]Request{
-		`{"type":"auth"}`:                         {Type: TypeAuth},
-		" {\"jwt\" : \"j\",\n\"type\":\"auth\"} ": {Type: TypeAuth, JWT: "j"},
-		`{"\u0074ype":"ping"}`:                    {Type: TypePing},
-		`{"type":"sync","id":"\"]}\\"}`:           {Type: TypeSync, ID: `"]}\`},
-		`{"type":"unsubscribe","id":"世"}`:         {Type: TypeUnsubscribe, ID: "世"},
-		subscribeA + `"digest":""}`:               {Type: TypeSubscribe, ID: "a", Subscribe: Subscribe{Collection: "c", Hashes: true}},
+		`{"type":"auth"}`: {Type: TypeAuth},
+		"\t{\"jwt\" : \"j\",\n\"type\":\"auth\"}\n": {Type: TypeAuth, JWT: "j"},
+		`{"\u0074ype":"ping"}`:                      {Type: TypePing},
+		`{"type":"sync","id":"\"]}\\"}`:             {Type: TypeSync, ID: `"]}\`},
+		`{"type":"unsubscribe","id":"世"}`:           {Type: TypeUnsubscribe, ID: "世"},
+		subscribeA + `"digest":""}`:                 {Type: TypeSubscribe, ID: "a", Subscribe: Subscribe{Collection: "c", Hashes: true}},
 		subscribeA + `"filter":{"f":"x"},"projection":{"p":1},"sort":{"z":-1,"a":1},"group":{"_id":null},` +
 			`"limit":{"$numberInt":"5"},"throttleMs":2.5e2,"once":true,"resume":"T","digest":"?"}`: {
 			Type: TypeSubscribe, ID: "a", Subscribe: Subscribe{
