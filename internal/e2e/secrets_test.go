@@ -49,7 +49,7 @@ func TestNoClientReceivesAPlantedSecret(t *testing.T) {
 	for seed := range uint64(3) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			p := &planting{
-				t: t, rand: rand.New(rand.NewPCG(seed, 0)), //nolint:gosec // Runs must repeat.
+				t: t, rand: rand.New(rand.NewPCG(seed, 0)),
 				cluster: testbed.Start(t, testbed.Options{Config: plantedGrants, Instances: 2, Redis: true}),
 				docs:    map[string]plantedDoc{}, history: map[string][]string{},
 			}

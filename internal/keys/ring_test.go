@@ -35,9 +35,9 @@ func TestRingBoundsItsLoads(t *testing.T) {
 				callers.Go(func() { wantKey(t, r, Urgent, id, false) })
 			}
 			callers.Wait()
-			time.Sleep(Urgent - 1)
+			time.Sleep(Urgent - time.Nanosecond)
 			wantKey(t, r, Urgent, id, false)
-			time.Sleep(1)
+			time.Sleep(time.Nanosecond)
 			wantKey(t, r, Routine, id, false)
 		}
 		time.Sleep(Routine)
