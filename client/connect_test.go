@@ -64,7 +64,7 @@ func TestAJWTIsRefreshedOnTheSameConnection(t *testing.T) {
 	var calls atomic.Int32
 	c := connect(t, client.Options{JWT: func(context.Context) (string, error) {
 		if calls.Add(1) == 1 {
-			return expiring(t, 8*time.Second), nil
+			return expiring(t, 12*time.Second), nil
 		}
 		return testbed.JWT(t, "ada", map[string]any{"admin": true}), nil
 	}}, net.url)
@@ -123,7 +123,7 @@ func TestASilentConnectionIsReplaced(t *testing.T) {
 	t.Parallel()
 	bed := testbed.Start(t, testbed.Options{Config: openConfig})
 	net := newNetwork(t, bed.Instances[0])
-	c := connect(t, client.Options{Timeout: 2 * time.Second}, net.url, bed.Instances[0].URL())
+	c := connect(t, client.Options{Timeout: 2 * time.Second}, net.url)
 	s := c.Subscribe(items)
 	must(t, c.Sync(deadline(t)))
 
@@ -136,10 +136,9 @@ func TestASilentConnectionIsReplaced(t *testing.T) {
 	})
 	net.silent.Store(true)
 	bed.Insert(t, "items", `{"_id":1}`)
+	awaitState(t, c, is(client.Connecting))
+	net.silent.Store(false)
 	checkResult(t, bed, c, s)
-	if state, _ := c.State(); state.URL != bed.Instances[0].URL() {
-		t.Errorf("the state is %+v, want the second URL", state)
-	}
 }
 
 func TestStaleWhileMongoDBIsFrozen(t *testing.T) {

@@ -70,10 +70,10 @@ func TestResultsEqualMongoDB(t *testing.T) {
 	}
 }
 
-// To MongoDB, 1 and 1.0 are one _id, though they differ as text.
-func TestAnIDThatChangesItsType(t *testing.T) {
+// To MongoDB, 1 and 1.0 are one _id, though they differ as text. Null is an _id too.
+func TestAwkwardIDs(t *testing.T) {
 	bed, c := start(t)
-	bed.Insert(t, "items", `{"_id":1,"k":1}`)
+	bed.Insert(t, "items", `{"_id":1,"k":1}`, `{"_id":null}`)
 	throttled := c.Subscribe(client.Query{Collection: "items", Throttle: 500 * time.Millisecond})
 	window := c.Subscribe(client.Query{Collection: "items", Limit: 5})
 	groups := c.Subscribe(client.Query{Collection: "items", Group: bson.M{"_id": "$k"}})
@@ -85,7 +85,7 @@ func TestAnIDThatChangesItsType(t *testing.T) {
 		return errors.Join(deleted, inserted)
 	})
 	checkResult(t, bed, c, throttled)
-	checkResult(t, bed, c, window)
+	checkResult(t, bed, c, window, `{"$sort":{"_id":1}}`)
 	bed.Delete(t, "items", `{}`)
 	for _, s := range []*client.Subscription{throttled, window, groups} {
 		checkResult(t, bed, c, s)
