@@ -34,7 +34,7 @@ type Options struct {
 	RedisURL string       // a Redis to use; empty starts one
 	Out      io.Writer    // gets the addresses, once all is ready
 	Progress io.Writer    // gets word of each step before that
-	Log      *slog.Logger // gets what goes wrong afterwards
+	Log      *slog.Logger // gets the instances' logs
 }
 
 // Run serves the demo until ctx ends, then removes every server and all the data that it made.
@@ -145,14 +145,16 @@ func (d *demo) restart(name string) bool {
 
 // announce prints the addresses once every instance serves.
 func (d *demo) announce(ctx context.Context, adminJWT string) error {
-	table := tabwriter.NewWriter(d.Out, 0, 0, 3, ' ', 0)
-	fmt.Fprintf(table, "\nTidewire's demo is running.\n\n  Open\thttp://%s\n", d.listener.Addr())
 	for _, m := range d.members {
 		select {
 		case <-ctx.Done():
 			return nil
 		case <-m.Started():
 		}
+	}
+	table := tabwriter.NewWriter(d.Out, 0, 0, 3, ' ', 0)
+	fmt.Fprintf(table, "\nTidewire's demo is running.\n\n  Open\thttp://%s\n", d.listener.Addr())
+	for _, m := range d.members {
 		fmt.Fprintf(table, "  Instance %s\t%s   status page %s\n", m.Name, m.URL(), m.StatusURL())
 	}
 	mongoURI := d.servers.mongoURI

@@ -29,12 +29,18 @@ export async function dashboard(t, open) {
   const before = await figures(first, "#revenue");
   await eventually(async () => assert.notDeepEqual(await figures(first, "#revenue"), before));
 
-  const item = await first.locator("#low button").first().getAttribute("aria-label");
+  // The fullest of the low items, which will not sell out and be restocked meanwhile.
+  const item = await first.locator("#low li").evaluateAll((rows) => {
+    const left = (/** @type {Element} */ row) => Number(row.textContent?.replace(/\D/g, ""));
+    return rows.toSorted((a, b) => left(b) - left(a))[0]?.querySelector("button")?.ariaLabel;
+  });
   assert.ok(item);
   await second.getByLabel(item).waitFor();
   await press(first, item);
   await second.getByLabel(item).waitFor({ state: "detached" });
 
+  // Unwatched, the shop stops, so throttled queries cannot stay a step apart for ever.
+  for (const page of [first, second]) await page.route("**/shop/watch", (route) => route.abort());
   // Every price is in whole dollars, so the regions add up exactly.
   await eventually(async () => {
     const [regions, revenue, ...charts] = await Promise.all([

@@ -40,7 +40,7 @@ func New(name string, cfg config.Config, log *slog.Logger) (*Member, error) {
 	}
 	cfg.Listen, cfg.AdminListen = public.Addr(), admin.Addr()
 	return &Member{
-		Name: name, config: cfg, log: log.With("instance", name), public: public, admin: admin,
+		Name: name, config: cfg, log: log.With("name", name), public: public, admin: admin,
 		started: make(chan struct{}), restart: make(chan struct{}),
 	}, nil
 }

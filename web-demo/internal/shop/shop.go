@@ -68,7 +68,7 @@ func (s *Shop) Seed(ctx context.Context) error {
 		items[i] = bson.D{
 			{Key: "_id", Value: fmt.Sprintf("sku-%02d", i+1)},
 			{Key: "name", Value: p.name},
-			{Key: "quantity", Value: fullStock - i*(fullStock-5)/(len(products)-1)},
+			{Key: "quantity", Value: min(7+i*i/3, fullStock)},
 		}
 	}
 	if _, err := s.inventory.InsertMany(ctx, items); err != nil {

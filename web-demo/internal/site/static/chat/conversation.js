@@ -77,7 +77,7 @@ export function conversation({ db, me, write }) {
     const remove = () => write(`DELETE /api/messages/${_id}`);
     return h(
       "li",
-      {},
+      { tabindex: -1 }, // so that a tap shows its buttons
       avatar(author),
       h("p", { class: "byline" }, h("b", {}, author), h("time", {}, time)),
       h("p", { class: "body" }, body, edited && h("small", { class: "muted" }, " (edited)")),

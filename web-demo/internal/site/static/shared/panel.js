@@ -50,9 +50,11 @@ export function showConnection(db, instances, secondTab, restart) {
     if (db.state.status === "offline") db.goOnline();
     else db.goOffline();
   });
-  stop.addEventListener("click", async () => {
+  stop.addEventListener("click", () => {
     const name = current()?.name;
-    if (name && (await restart(name))) record(`Stopping ${name} for a few seconds`);
+    if (!name) return;
+    record(`Asked ${name} to stop for a few seconds`);
+    restart(name);
   });
 }
 
@@ -106,7 +108,7 @@ export function live(title, build, next, error = toast) {
 }
 
 /**
- * An arrow function's body, a call to a line, with its strings marked.
+ * An arrow function's body, one call or group field to a line, with its strings marked.
  * @param {() => unknown} build
  */
 function source(build) {
@@ -114,7 +116,13 @@ function source(build) {
     .replace(/^\(\) =>\s*/, "")
     .replace(/\s*\n\s*(\.?)/g, (_, dot) => dot || " ")
     .replace(/, }/g, " }")
+    .replace(/(?<=\.group\(\{) (.*) (?=\}\))/, (_, fields) => `\n${oneToALine(fields)}\n`)
     .replace(/\)\./g, ")\n  .")
     .split(/("[^"]*")/)
     .map((part, i) => (i % 2 ? h("i", {}, part) : part));
+}
+
+/** @param {string} fields an object's members, split at the commas that no inner object holds */
+function oneToALine(fields) {
+  return `  ${fields.replace(/, (?![^{]*\})/g, ",\n  ")}`;
 }
