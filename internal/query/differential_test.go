@@ -180,7 +180,7 @@ func TestDifferentialRegex(t *testing.T) {
 		(a|b) (a|$) (^|b) (?:a$) ($)* (a*)+ (|a) (?i) (?-i) (?m) (?s) (?x) (?^) (?i:a) (?<n>a) (?|a|b) (?#c) (?=a)
 		\A \z \Z \G \b \B \d \D \w \W \s \S \h \H \v \V \N \n \n \r \t \e \0 \x41 \x{e9} \o{141} \cJ \. \- \Q \E \Qa.\E \1 \y
 		[ab] [^a] [a-z] [^A-Z] []a] [a-] [\w] [^\W] [\s\d] [^\S\n] [\H] [^\V] [\b] [k] [à-ÿ] [\Qa-\Ez] [\w-] [\w-a] [^\D\s] [\Wk]
-		[[:alpha:]] [[:^upper:]] [[:lower:]] [[:punct:]] [[:space:]] [^[:word:]] [[:print:]] [:alpha:]
+		[[:alpha:]] [[:^upper:]] [[:lower:]] [[:punct:]] [[:space:]] [^[:word:]] [[:print:]] [:alpha:] [^\S[:alpha:]] [\W[:digit:]] [^[:alpha:]\S] [[:digit:]\W]
 		\pL \PL \p{Lu} \p{^Ll} \p{L&} \p{Z} \p{C} \p{Any} \p{sc:Greek} \p{Han} [\p{L}1] [^\p{N}a]`), " ", "\n")
 	j := newJudge(t)
 	j.run(func(g *querytest.Generator) bson.D {

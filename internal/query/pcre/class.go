@@ -51,6 +51,7 @@ func bracket(negation, sets string) piece {
 
 var (
 	posixClass = regexp.MustCompile(`^\[:(\^?)(alnum|alpha|ascii|blank|cntrl|digit|graph|lower|print|punct|space|upper|word|xdigit):\]`)
+	complement = regexp.MustCompile(`\\[DW]|\[:\^`) // as class writes them
 	// What PCRE2 takes for POSIX syntax, after the opening bracket.
 	posixLike = regexp.MustCompile(`^(?::(?:\\.|[^\]])*:|\.(?:\\.|[^\]])*\.|=(?:\\.|[^\]])*=)\]`)
 
@@ -70,6 +71,10 @@ func (t *translator) class(f flags) (piece, error) {
 	var sets strings.Builder
 	var spans []span
 	for t.skipQuotes(); t.quoting || sets.Len()+len(spans) == 0 || !t.take("]"); t.skipQuotes() {
+		if m := posixClass.FindStringSubmatch(t.rest); m != nil && m[1] == "" && !t.quoting && complement.MatchString(sets.String()) {
+			// Some releases of PCRE2 then forget that the complement holds the characters past U+00FF.
+			return piece{}, unsupported(`a POSIX class after \D, \S, \W or [:^…:] in one []; write it first`)
+		}
 		first, err := t.member(f)
 		if err != nil {
 			return piece{}, err
