@@ -17,6 +17,12 @@ test-go: servers
 test-js: servers chromium $(NODE_MODULES)
 	npm test
 
+# Half an hour of churn, which must leave nothing behind. For less: make soak SOAK=--duration=2m
+.PHONY: soak
+soak:
+	go build -o .tools/bin/tidewire ./cmd/tidewire
+	go run ./loadtest/soak --gateway .tools/bin/tidewire $(SOAK)
+
 lint: lint-go lint-js
 
 lint-go: .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
