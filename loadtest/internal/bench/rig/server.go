@@ -1,0 +1,165 @@
+package rig
+
+import (
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/prometheus/procfs"
+
+	"github.com/tidewire/tidewire/internal/localstack"
+)
+
+// A Contender is a kind of server.
+type Contender struct {
+	Peer      []string // the arguments of the peers program; nil for Tidewire
+	Followers int      // instances of Tidewire that get the first one's stream through Redis
+}
+
+// A Server is one running instance of a contender.
+type Server struct {
+	*localstack.Process // nil in a deployment
+	URL                 string
+	adminURL            string
+	ports               []*localstack.Port
+}
+
+// Has reports whether the rig can start c.
+func (r *Rig) Has(c Contender) bool {
+	switch {
+	case !r.Local():
+		return c.Peer == nil && c.Followers == 0
+	case c.Peer != nil:
+		return r.programs.Peers != ""
+	default:
+		return r.programs.Tidewire != ""
+	}
+}
+
+// Start returns fresh servers, the leader first. The caller stops them, also after an error.
+func (r *Rig) Start(ctx context.Context, c Contender) ([]*Server, error) {
+	d := r.deployment
+	if !r.Local() {
+		return []*Server{{URL: d.URL, adminURL: d.AdminURL}}, nil
+	}
+	env := []string{"TIDEWIRE_MONGO_URI=" + d.MongoURI, "TIDEWIRE_MONGO_DATABASE=" + d.Database}
+	command := localstack.Command{Path: r.programs.Peers, Args: append([]string{"--collection", Collection}, c.Peer...), Env: env}
+	if c.Peer == nil {
+		command.Path, command.Args = r.programs.Tidewire, []string{"serve", "--config", r.config}
+		command.Env = append(env, "TIDEWIRE_RESUME_SECRET=resume"+d.JWTSecret, "TIDEWIRE_AUTH_HMAC_SECRET="+d.JWTSecret, "TIDEWIRE_REDIS_URL=")
+	}
+	if c.Followers > 0 {
+		command.Env = append(command.Env, "TIDEWIRE_REDIS_URL="+r.redisURL, "TIDEWIRE_REDIS_NAMESPACE="+rand.Text())
+	}
+	var servers []*Server
+	for i := range 1 + c.Followers {
+		s := &Server{}
+		servers = append(servers, s)
+		if err := s.start(ctx, command, i == 0 && c.Followers > 0); err != nil {
+			return servers, err
+		}
+	}
+	return servers, nil
+}
+
+func (s *Server) start(ctx context.Context, command localstack.Command, leads bool) (err error) {
+	for range 2 {
+		port, err := localstack.ReservePort()
+		if err != nil {
+			return err
+		}
+		s.ports = append(s.ports, port)
+	}
+	public, admin := s.ports[0].Addr(), s.ports[1].Addr()
+	s.URL, s.adminURL = "ws://"+public+"/v1/ws", "http://"+admin
+	command.Env = append([]string{"TIDEWIRE_LISTEN=" + public, "TIDEWIRE_ADMIN_LISTEN=" + admin}, command.Env...)
+	command.Ready = func(ctx context.Context) error {
+		if _, err := s.get(ctx, "/readyz"); err != nil || !leads {
+			return err
+		}
+		m, err := s.Metrics(ctx)
+		if err == nil && m["tidewire_leader"] == 0 {
+			return fmt.Errorf("%s does not hold the lease", public)
+		}
+		return err
+	}
+	s.Process, err = localstack.Start(ctx, command)
+	return err
+}
+
+// Stop kills a server that the rig started. It may be called again.
+func (s *Server) Stop() {
+	if s.Process != nil {
+		s.Kill()
+	}
+	for _, port := range s.ports {
+		port.Release()
+	}
+}
+
+// Metrics are a server's Prometheus series, each summed over its labels.
+type Metrics map[string]float64
+
+// CPU returns the seconds that the process has used.
+func (m Metrics) CPU() float64 { return m["process_cpu_seconds_total"] }
+
+// Resident returns the bytes of memory that the process occupies.
+func (m Metrics) Resident() float64 { return m["process_resident_memory_bytes"] }
+
+// Live returns the bytes of heap and stack in use.
+func (m Metrics) Live() float64 {
+	return m["go_memstats_heap_inuse_bytes"] + m["go_memstats_stack_inuse_bytes"]
+}
+
+// Metrics reads the server's own account of itself.
+func (s *Server) Metrics(ctx context.Context) (Metrics, error) {
+	text, err := s.get(ctx, "/metrics")
+	m := Metrics{}
+	for line := range strings.Lines(text) {
+		if fields := strings.Fields(line); len(fields) > 1 && fields[0] != "#" {
+			name, _, _ := strings.Cut(fields[0], "{")
+			value, _ := strconv.ParseFloat(fields[len(fields)-1], 64)
+			m[name] += value
+		}
+	}
+	return m, err
+}
+
+// CollectGarbage forces one collection.
+func (s *Server) CollectGarbage(ctx context.Context) error {
+	_, err := s.get(ctx, "/debug/pprof/heap?gc=1&debug=1")
+	return err
+}
+
+var admin = &http.Client{Transport: &http.Transport{DisableKeepAlives: true, DisableCompression: true}}
+
+func (s *Server) get(ctx context.Context, path string) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, s.adminURL+path, nil)
+	if err != nil {
+		return "", err
+	}
+	response, err := admin.Do(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return "", fmt.Errorf("GET %s: %s", request.URL, response.Status)
+	}
+	body, err := io.ReadAll(response.Body)
+	return string(body), err
+}
+
+// MongoCPU returns the seconds that the local mongod has used. It needs Linux.
+func (r *Rig) MongoCPU() (float64, error) {
+	process, err := procfs.NewProc(r.mongod.PID())
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return stat.CPUTime(), err
+}

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"net/http"
+	"time"
+
+	"github.com/centrifugal/centrifuge"
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidewire/tidewire/internal/protocol"
+)
+
+// channels is centrifuge with its memory broker, and a channel for each room.
+type channels struct {
+	http.Handler
+	node *centrifuge.Node
+}
+
+// newCentrifuge keeps the library's defaults if writeDelay is zero. Otherwise it turns on all
+// that its documentation offers for throughput and for memory.
+func newCentrifuge(writeDelay time.Duration) (*channels, error) {
+	node, err := centrifuge.New(centrifuge.Config{})
+	if err != nil {
+		return nil, err
+	}
+	var reply centrifuge.ConnectReply
+	var transport centrifuge.WebsocketConfig
+	if writeDelay > 0 {
+		reply = centrifuge.ConnectReply{WriteDelay: writeDelay, WriteWithTimer: true, MaxMessagesInFrame: -1, ReplyWithoutQueue: true}
+		transport = centrifuge.WebsocketConfig{ReadBufferSize: 256, UseWriteBufferPool: true, ProcessCommandsOffReadLoop: true}
+	}
+	// The load clients do not parse messages, so they cannot answer a ping that is one.
+	transport.PingPongConfig = centrifuge.PingPongConfig{PingInterval: 25 * time.Second, PongTimeout: -1}
+
+	node.OnConnecting(func(_ context.Context, e centrifuge.ConnectEvent) (centrifuge.ConnectReply, error) {
+		reply := reply
+		reply.Credentials = &centrifuge.Credentials{UserID: e.Token}
+		return reply, nil
+	})
+	node.OnConnect(func(client *centrifuge.Client) {
+		client.OnSubscribe(func(_ centrifuge.SubscribeEvent, answer centrifuge.SubscribeCallback) {
+			answer(centrifuge.SubscribeReply{}, nil)
+		})
+	})
+	return &channels{centrifuge.NewWebsocketHandler(node, transport), node}, node.Run()
+}
+
+// publish uses Tidewire's encoder, so that the driver's slower one does not count against the peer.
+func (c *channels) publish(room string, doc bson.Raw) error {
+	_, err := c.node.Publish(room, protocol.AppendJSON(make([]byte, 0, len(doc)+32), doc))
+	return err
+}
+
+func (*channels) flush() {}
