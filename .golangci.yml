@@ -60,6 +60,12 @@ linters:
       # Tests hold made-up secrets, and talk to their own servers on loopback.
       - path: _test\.go$
         linters: [gosec, noctx]
+      # A loop that reads until some message comes has nothing to do in its body.
+      - path: _test\.go$
+        text: "^empty-block"
+      # These errors are named after the protocol's codes, and read as fault.Forbidden.
+      - path: ^internal/fault/
+        linters: [errname]
 
 formatters:
   enable: [gofmt, goimports]

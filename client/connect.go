@@ -56,7 +56,7 @@ func (c *Client) connect(ctx context.Context, url string) error {
 	if err != nil {
 		return fmt.Errorf("tidewire: connect: %w", err)
 	}
-	defer ws.CloseNow() //nolint:errcheck // The connection has already failed, or is unwanted.
+	defer ws.CloseNow()
 
 	l := newLink(ws, url, c.opts.Timeout)
 	l.send(request{Type: "auth", JWT: token})

@@ -188,7 +188,7 @@ func TestAGatewayFromTheFuture(t *testing.T) {
 		if err != nil {
 			return
 		}
-		defer ws.CloseNow() //nolint:errcheck // The script is over.
+		defer ws.CloseNow()
 		for _, answer := range connections[served.Add(1)-1] {
 			if _, _, err := ws.Read(r.Context()); err != nil || ws.Write(r.Context(), websocket.MessageText, []byte(answer)) != nil {
 				return

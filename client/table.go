@@ -60,7 +60,10 @@ func (t *table) apply(e edit) {
 
 func (t *table) rows() iter.Seq[row] {
 	return func(yield func(row) bool) {
-		for e := t.order.Front(); e != nil && yield(e.Value.(row)); e = e.Next() {
+		for e := t.order.Front(); e != nil; e = e.Next() {
+			if !yield(e.Value.(row)) {
+				return
+			}
 		}
 	}
 }

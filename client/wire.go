@@ -31,7 +31,7 @@ type request struct {
 }
 
 func (r request) encode() []byte {
-	frame, err := json.Marshal(r)
+	frame, err := json.Marshal(r) //nolint:gosec // Sending the JWT is the point of auth.
 	if err != nil {
 		panic(err) // Only an invalid Value could fail, and these come from toValue.
 	}

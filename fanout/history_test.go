@@ -31,9 +31,9 @@ func roomCommit(t testing.TB, at Position, rooms ...any) *Commit {
 	return c
 }
 
-func feedAt(position Position, maxBytes int) *Feed {
+func feedAt10(maxBytes int) *Feed {
 	f := &Feed{history: newHistory(maxBytes, time.Minute)}
-	f.history.skipTo(position)
+	f.history.skipTo(10)
 	return f
 }
 
@@ -49,7 +49,7 @@ func expectRecent(t *testing.T, i *Interest, after, upTo Position, want string) 
 }
 
 func TestKeyIsCoveredFromTheFirstBatchRoutedByIt(t *testing.T) {
-	f, now := feedAt(10, 1<<20), time.Now()
+	f, now := feedAt10(1<<20), time.Now()
 	old := f.history.issue(false).Version
 	a := f.Follow(roomKeys(t, "a"))
 	update := f.history.issue(false)
@@ -67,7 +67,7 @@ func TestKeyIsCoveredFromTheFirstBatchRoutedByIt(t *testing.T) {
 }
 
 func TestExtendTrimsRepeatsAndOtherKeys(t *testing.T) {
-	f, now := feedAt(10, 1<<20), time.Now()
+	f, now := feedAt10(1<<20), time.Now()
 	both := f.Follow(roomKeys(t, "a", "b"))
 	version := f.history.issue(false).Version
 	first := Batch{Commits: []*Commit{roomCommit(t, 11, "b"), roomCommit(t, 12, "a", "z", "b"), roomCommit(t, 13, "z")}, To: 13}
@@ -85,7 +85,7 @@ func TestExtendTrimsRepeatsAndOtherKeys(t *testing.T) {
 }
 
 func TestEvictionCostsOnlyTheKeysThatItTouches(t *testing.T) {
-	f, now := feedAt(10, 2*roomCommit(t, 1, "a").Size()), time.Now()
+	f, now := feedAt10(2*roomCommit(t, 1, "a").Size()), time.Now()
 	busy, quiet := f.Follow(roomKeys(t, "a")), f.Follow(roomKeys(t, "b"))
 	version := f.history.issue(false).Version
 	f.history.extend(Batch{Commits: []*Commit{roomCommit(t, 11, "a"), roomCommit(t, 12, "a"), roomCommit(t, 13, "a")}, To: 13}, version, now)
@@ -102,7 +102,7 @@ func TestEvictionCostsOnlyTheKeysThatItTouches(t *testing.T) {
 }
 
 func TestKeyLingersAndThenLeaves(t *testing.T) {
-	f, now := feedAt(10, 1<<20), time.Now()
+	f, now := feedAt10(1<<20), time.Now()
 	f.Follow(roomKeys(t, "a")).Release()
 	f.history.extend(Batch{Commits: []*Commit{roomCommit(t, 11, "a")}, To: 11}, f.history.issue(false).Version, now)
 

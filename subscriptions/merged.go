@@ -145,8 +145,8 @@ func (q *merged) token(m mark) string { return q.hub.signer.sign(&q.key.identity
 // past it. A member whose queue is full falls behind instead.
 func (q *merged) broadcast(at fanout.Position, m *outbox.Message) {
 	sent := 0
-	for i := len(q.live) - 1; i >= 0; i-- { // backwards, because falling behind moves the last member here
-		switch s := q.live[i]; {
+	for _, s := range slices.Backward(q.live) { // because falling behind moves the last member here
+		switch {
 		case s.place.at >= at || s.apart != nil:
 		case s.queue.Offer(s.id, m):
 			sent++

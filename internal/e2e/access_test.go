@@ -388,11 +388,11 @@ func TestAccessRecipes(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	grants := "collections:\n"
+	grants := []byte("collections:\n")
 	for _, recipe := range regexp.MustCompile("(?s)```yaml\ncollections:\n(.*?)```").FindAllSubmatch(page, -1) {
-		grants += string(recipe[1])
+		grants = append(grants, recipe[1]...)
 	}
-	c := testbed.Start(t, testbed.Options{Config: grants})
+	c := testbed.Start(t, testbed.Options{Config: string(grants)})
 	c.Insert(t, "todos", `{"_id":1,"owner":"ann","audit":1}`, `{"_id":2,"owner":"bo"}`)
 	c.Insert(t, "orders", `{"_id":1,"tenant":"acme"}`, `{"_id":2,"tenant":"other"}`)
 	c.Insert(t, "members", `{"room":"go","user":"ann"}`)

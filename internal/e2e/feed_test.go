@@ -132,13 +132,13 @@ func nativeFeed(t *testing.T, c *testbed.Cluster, fields string) func() []bson.R
 	}
 }
 
-func feedCommand(t *testing.T, c *testbed.Cluster, format string, args ...any) {
+func feedCommand(t *testing.T, c *testbed.Cluster, command string) {
 	t.Helper()
 	db := c.DB
-	if strings.Contains(format, "renameCollection") {
+	if strings.Contains(command, "renameCollection") {
 		db = db.Client().Database("admin")
 	}
-	command := strings.ReplaceAll(fmt.Sprintf(format, args...), "DB.", c.DB.Name()+".")
+	command = strings.ReplaceAll(command, "DB.", c.DB.Name()+".")
 	command = strings.TrimSuffix(command, "}") + `,"writeConcern":{"w":"majority"}}`
 	if err := db.RunCommand(t.Context(), testbed.Doc(t, command)).Err(); err != nil {
 		t.Fatal(err)

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -74,9 +75,7 @@ const streamNamespace = "$cmd.aggregate"
 func numbered(from, to int, fields bson.M) (docs []any) {
 	for id := from; id < to; id++ {
 		doc := bson.M{"_id": id}
-		for key, value := range fields {
-			doc[key] = value
-		}
+		maps.Copy(doc, fields)
 		docs = append(docs, doc)
 	}
 	return docs

@@ -102,11 +102,11 @@ func TestNewcomerSeesItsOwnWrite(t *testing.T) {
 func TestNewCollectionJoinsStreamWithoutLoss(t *testing.T) {
 	t.Parallel()
 	const collections = 8
-	config := "collections:\n"
+	config := []byte("collections:\n")
 	for n := range collections {
-		config += fmt.Sprintf("  c%d: [{allow: anyone}]\n", n)
+		config = fmt.Appendf(config, "  c%d: [{allow: anyone}]\n", n)
 	}
-	c := testbed.Start(t, testbed.Options{Config: config, Instances: 2, Redis: true})
+	c := testbed.Start(t, testbed.Options{Config: string(config), Instances: 2, Redis: true})
 
 	var results []*testbed.Result
 	id := 0
@@ -129,25 +129,22 @@ func TestNewCollectionJoinsStreamWithoutLoss(t *testing.T) {
 	c.AwaitChangeStreams(t, 1)
 }
 
-// It counts the process's goroutines and heap, so it is not parallel.
+// It looks at the process's goroutines, so it is not parallel.
 func TestQueriesLeaveNothingBehind(t *testing.T) {
 	c := testbed.Start(t, testbed.Options{
 		Config: openCollections + "\nlimits: {history_time: 100ms, subscribe_rate: 100000, message_rate: 100000}", Instances: 2, Redis: true,
 	})
 	follower := aFollower(t, c)
-	round := func(first int) {
-		for from := first; from < first+1000; from += 100 {
-			client := follower.Connect(t, "")
-			for n := from; n < from+100; n++ {
-				client.Send(bson.M{"type": "subscribe", "id": fmt.Sprint(n), "collection": "items", "filter": bson.M{"n": n}})
-			}
-			client.Sync()
-			client.Close()
+	for from := 0; from < 1000; from += 100 {
+		client := follower.Connect(t, "")
+		for n := from; n < from+100; n++ {
+			client.Send(bson.M{"type": "subscribe", "id": fmt.Sprint(n), "collection": "items", "filter": bson.M{"n": n}})
 		}
-		follower.AwaitMetric(t, 0, "subscriptions")
-		follower.AwaitMetric(t, 0, "merged_queries")
+		client.Sync()
+		client.Close()
 	}
-	round(0)
+	follower.AwaitMetric(t, 0, "subscriptions")
+	follower.AwaitMetric(t, 0, "merged_queries")
 	c.AwaitChangeStreams(t, 1)
 	stacktest.Eventually(t, func() error {
 		var stacks strings.Builder

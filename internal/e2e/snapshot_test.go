@@ -1,11 +1,15 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
+	"runtime"
+	"runtime/metrics"
 	"slices"
 	"strings"
 	"testing"
 
+	"github.com/coder/websocket"
 	"go.mongodb.org/mongo-driver/v2/bson"
 
 	"github.com/tidewire/tidewire/internal/testbed"
@@ -107,4 +111,64 @@ func TestDigestSendsOnlyWhatDiffers(t *testing.T) {
 		t.Errorf("keep excepts %q, want the old hashes of 1 and 3", except)
 	}
 	r.Check()
+}
+
+func TestBadFilterEndsOnlyItsSubscription(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	client := c.Instances[0].Connect(t, "")
+	good := client.Subscribe("good", `{"collection":"items"}`)
+	good.AwaitReady()
+	for filter, code := range map[string]string{
+		`{"a":{"$regex":"("}}`: "bad_query",
+		`{"$where":"true"}`:    "unsupported",
+		strings.Repeat(`{"$or":[`, 100) + `{"a":1}` + strings.Repeat(`]}`, 100): "limit_exceeded",
+	} {
+		client.Send(`{"type":"subscribe","id":"bad","collection":"items","filter":` + filter + `}`)
+		client.ExpectError("bad", code)
+	}
+	c.Insert(t, "items", `{"_id":1}`)
+	good.ExpectOps("add 1")
+}
+
+// BenchmarkSnapshot reports the time for each document, and the most live heap in
+// the process, for a client that discards what it reads.
+func BenchmarkSnapshot(b *testing.B) {
+	for _, size := range []int{100_000, 1_000_000} {
+		b.Run(fmt.Sprint(size), func(b *testing.B) {
+			c := testbed.Start(b, testbed.Options{Config: openCollections})
+			for from := 0; from < size; from += 10_000 {
+				c.Insert(b, "items", numbered(from, from+10_000, bson.M{"pad": strings.Repeat("x", 180)})...)
+			}
+			runtime.GC()
+			heap, peak := []metrics.Sample{{Name: "/gc/heap/live:bytes"}}, uint64(0)
+			for b.Loop() {
+				readSnapshot(b, c.Instances[0].URL(), func() {
+					metrics.Read(heap)
+					peak = max(peak, heap[0].Value.Uint64())
+				})
+			}
+			b.ReportMetric(float64(b.Elapsed().Nanoseconds())/float64(b.N*size), "ns/doc")
+			b.ReportMetric(float64(peak)/(1<<20), "peak-MiB")
+		})
+	}
+}
+
+func readSnapshot(b *testing.B, url string, eachFrame func()) {
+	conn, _, err := websocket.Dial(b.Context(), url, nil) //nolint:bodyclose // The library closes it.
+	if err != nil {
+		b.Fatal(err)
+	}
+	defer conn.CloseNow()
+	conn.SetReadLimit(-1)
+	for _, request := range []string{`{"type":"auth"}`, `{"type":"subscribe","id":"q","collection":"items"}`} {
+		if err := conn.Write(b.Context(), websocket.MessageText, []byte(request)); err != nil {
+			b.Fatal(err)
+		}
+	}
+	for frame := []byte(nil); !bytes.Contains(frame, []byte(`"ready"`)); eachFrame() {
+		if _, frame, err = conn.Read(b.Context()); err != nil || bytes.Contains(frame, []byte(`"error"`)) {
+			b.Fatal(err, string(frame))
+		}
+	}
 }

@@ -98,7 +98,7 @@ func (s *Spec) run(ctx context.Context, db *mongo.Database, events []bson.Raw) (
 		pipeline = append(pipeline, stage)
 	}
 	opts := options.Aggregate().SetBatchSize(chunkEvents + 1)
-	opts.SetCustom(bson.M{"maxTimeMS": chunkTime.Milliseconds()}) //nolint:staticcheck // The driver sends no maxTimeMS for an aggregation in any other way.
+	opts.SetCustom(bson.M{"maxTimeMS": chunkTime.Milliseconds()}) // The driver sends no maxTimeMS for an aggregation in any other way.
 	cursor, err := db.Aggregate(ctx, pipeline, opts)
 	if err != nil {
 		return nil, explain(err, events)

@@ -35,15 +35,19 @@ type Instance struct {
 func Listen(cfg *config.Config, log *slog.Logger) (*Instance, error) {
 	i := &Instance{cfg: cfg, log: log, metrics: metrics.New(), ready: make(chan struct{})}
 	var err error
-	if i.public, err = net.Listen("tcp", cfg.Listen); err != nil {
+	if i.public, err = listen(cfg.Listen); err != nil {
 		return nil, fmt.Errorf("listen: %w", err)
 	}
 	if cfg.AdminListen != "" {
-		if i.admin, err = net.Listen("tcp", cfg.AdminListen); err != nil {
+		if i.admin, err = listen(cfg.AdminListen); err != nil {
 			return nil, errors.Join(fmt.Errorf("admin_listen: %w", err), i.public.Close())
 		}
 	}
 	return i, nil
+}
+
+func listen(address string) (net.Listener, error) {
+	return new(net.ListenConfig).Listen(context.Background(), "tcp", address)
 }
 
 // Addr returns the address that clients connect to.
