@@ -103,10 +103,15 @@ export async function eventually(check) {
  * @param {string} selector
  * @param {string[]} texts
  */
-export function shows(page, selector, texts) {
-  return eventually(async () =>
-    assert.deepEqual(await page.locator(selector).allTextContents(), texts),
-  );
+export async function shows(page, selector, texts) {
+  const found = page.locator(selector);
+  try {
+    await eventually(async () => assert.deepEqual(await found.allTextContents(), texts));
+  } catch (cause) {
+    // The panel tells a lost connection from a query that never caught up.
+    const panel = await page.locator("#history li, #queries figcaption").allTextContents();
+    throw new Error(`${selector} is wrong; the panel says: ${panel.join(" | ")}`, { cause });
+  }
 }
 
 /**
