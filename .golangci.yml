@@ -44,6 +44,7 @@ linters:
         - G204 # running a program that the operator named
         - G304 # reading a file that the operator named
         - G404 # math/rand serves for jitter and seeded tests
+        - G703 # a path that the operator gave in the environment
     govet:
       enable: [nilness, sortslice, unusedwrite]
     nolintlint:
