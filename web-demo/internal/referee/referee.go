@@ -93,16 +93,17 @@ func (b *Board) show(pos *chess.Position) (occurrences int) {
 	b.FEN, b.Legal = pos.String(), []string{}
 	// Pieces, turn and castling rights. The FEN names an en passant square after every double
 	// step, but that makes a position different only if the capture can be played.
-	key := strings.Join(strings.Fields(b.FEN)[:3], " ")
+	traits := strings.Fields(b.FEN)[:3]
 	for _, move := range pos.ValidMoves() {
 		b.Legal = append(b.Legal, move.String())
 		if move.HasTag(chess.EnPassant) {
-			key += " " + move.String()
+			traits = append(traits, move.String())
 		}
 	}
 	if pos.HalfMoveClock() == 0 {
 		b.Seen = nil
 	}
+	key := strings.Join(traits, " ")
 	b.Seen = append(b.Seen, key)
 	for _, seen := range b.Seen {
 		if seen == key {

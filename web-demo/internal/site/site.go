@@ -29,6 +29,8 @@ const importMap = `{"imports":{
 "@tidewire/client/indexeddb":"/client/indexeddb.js",
 "@tidewire/client/outbox":"/client/outbox.js"}}`
 
+const importMapTag template.HTML = `<script type="importmap">` + importMap + `</script>`
+
 type page struct{ Name, Title, Path string }
 
 var demos = []page{
@@ -91,7 +93,7 @@ func load() (map[string][]byte, error) {
 		var html bytes.Buffer
 		err = layout.Execute(&html, map[string]any{
 			"Page": p, "Demos": demos,
-			"ImportMap": template.HTML(`<script type="importmap">` + importMap + `</script>`),
+			"ImportMap": importMapTag,
 		})
 		if err != nil {
 			return nil, err
