@@ -36,9 +36,9 @@ func guardCommand(cmd *exec.Cmd) (sweep func(), err error) {
 	return sweep, err
 }
 
-// guardFolder removes dir, after a pause in which the servers that write there are killed.
+// guardFolder removes dir. It tries again while the servers that write there are being killed.
 func guardFolder(dir string) (sweep func(), err error) {
-	_, sweep, err = guard(`if [ -d "$1" ]; then sleep 1; rm -rf "$1"; fi`, dir)
+	_, sweep, err = guard(`for _ in 1 2 3 4 5 6 7 8 9 10; do [ -d "$1" ] || break; sleep 1; rm -rf "$1"; done`, dir)
 	return sweep, err
 }
 
