@@ -1,0 +1,242 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+	"sort"
+	"sync"
+)
+
+// Truth is the database's history, and what each query showed at each point of it.
+// It is safe for concurrent use.
+type Truth struct {
+	mu        sync.RWMutex
+	through   Position
+	log       []commit
+	data      database
+	timelines map[*Query]*timeline
+	excuses   []*excuse
+}
+
+type commit struct {
+	at     Position
+	writes []Write
+}
+
+// A timeline holds a step for each commit that changed one query's result.
+type timeline struct {
+	matching map[int64]Row
+	steps    []step
+	replaced []Position // where the collection was dropped or renamed
+}
+
+type step struct {
+	at      Position
+	hash    uint64 // of the result; for a feed, of this commit's events
+	size    int    // the matching documents
+	changes int    // the documents changed, or the events
+}
+
+// An excuse is a stretch of history in which a reason for a reset is believed.
+type excuse struct {
+	reasons  []string
+	from, to Position
+}
+
+// NewTruth returns the history of an empty database.
+func NewTruth(queries []*Query) *Truth {
+	t := &Truth{data: database{}, timelines: map[*Query]*timeline{}}
+	for _, q := range queries {
+		for ; q != nil; q = q.Requires {
+			t.timelines[q] = &timeline{matching: map[int64]Row{}}
+		}
+	}
+	return t
+}
+
+// Through returns the position up to which the history is known.
+func (t *Truth) Through() Position {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.through
+}
+
+// Commit records all the writes of one cluster time, which may be none. It keeps the slice.
+func (t *Truth) Commit(at Position, writes []Write) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.through = at
+	if len(writes) == 0 {
+		return
+	}
+	t.log = append(t.log, commit{at, writes})
+	t.data.apply(writes)
+	for q, line := range t.timelines {
+		var next step
+		if q.Kind == Feed {
+			next = feedStep(q, writes)
+		} else {
+			next = line.follow(q, at, writes, t.data[q.Collection])
+		}
+		if next.at = at; next.changes > 0 {
+			line.steps = append(line.steps, next)
+		}
+	}
+}
+
+func feedStep(q *Query, writes []Write) (next step) {
+	for _, w := range writes {
+		if q.carries(w) {
+			next.hash = hashEvent(next.hash, w.Op, w.ID, w.Fields)
+			next.changes++
+		}
+	}
+	return next
+}
+
+// follow brings the matching documents level with docs, which the writes have changed.
+func (line *timeline) follow(q *Query, at Position, writes []Write, docs map[int64]Row) step {
+	last := line.at(at)
+	next := step{hash: last.hash}
+	look := func(id int64) {
+		before, after := line.matching[id], q.show(docs[id])
+		if before == after {
+			return
+		}
+		if line.matching[id] = after; after == (Row{}) {
+			delete(line.matching, id)
+		}
+		next.hash += hashRow(after, 0) - hashRow(before, 0)
+		next.changes++
+	}
+	for _, w := range writes {
+		switch {
+		case w.replaces(q.Collection):
+			line.replaced = append(line.replaced, at)
+			for id := range line.matching {
+				look(id)
+			}
+			for id := range docs {
+				look(id)
+			}
+		case w.Collection == q.Collection:
+			look(w.ID)
+		}
+	}
+	next.size = len(line.matching)
+	if next.changes > 0 && (q.Kind == Window || q.Kind == Groups) {
+		if next.hash = q.hashRows(q.result(line.matching)); next.hash == last.hash {
+			return step{}
+		}
+	}
+	return next
+}
+
+// upTo counts the steps at or before a position.
+func (line *timeline) upTo(p Position) int {
+	return sort.Search(len(line.steps), func(i int) bool { return line.steps[i].at > p })
+}
+
+// at returns the step in force at a position.
+func (line *timeline) at(p Position) step {
+	if n := line.upTo(p); n > 0 {
+		return line.steps[n-1]
+	}
+	return step{}
+}
+
+// between returns the steps in (from, to].
+func (line *timeline) between(from, to Position) []step {
+	return line.steps[line.upTo(min(from, to)):line.upTo(to)]
+}
+
+// Excuse says that resets and errors with these reasons are in order for a
+// subscription that crosses the history from now until the position passed to end.
+func (t *Truth) Excuse(reasons ...string) (end func(Position)) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	e := &excuse{reasons: reasons, from: t.through, to: ^Position(0)}
+	t.excuses = append(t.excuses, e)
+	return func(to Position) {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		e.to = to
+	}
+}
+
+func (t *Truth) excused(reason string, from, to Position) bool {
+	return slices.ContainsFunc(t.excuses, func(e *excuse) bool {
+		return from <= e.to && e.from <= to && slices.Contains(e.reasons, reason)
+	})
+}
+
+// Result returns a query's rows at a position: a window's in order, and others by _id.
+// It replays the whole history.
+func (t *Truth) Result(q *Query, at Position) []Row {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	return t.result(q, at)
+}
+
+func (t *Truth) result(q *Query, at Position) []Row {
+	data := database{}
+	for _, c := range t.log {
+		if c.at <= at {
+			data.apply(c.writes)
+		}
+	}
+	matching := map[int64]Row{}
+	for id, doc := range data[q.Collection] {
+		if row := q.show(doc); row != (Row{}) {
+			matching[id] = row
+		}
+	}
+	rows := q.result(matching)
+	if q.Kind != Window {
+		slices.SortFunc(rows, func(a, b Row) int { return cmp.Compare(a.ID, b.ID) })
+	}
+	return rows
+}
+
+// Stamps returns the stamp of every write that was committed.
+func (t *Truth) Stamps() map[int64]bool {
+	t.mu.RLock()
+	defer t.mu.RUnlock()
+	stamps := map[int64]bool{}
+	for _, c := range t.log {
+		for _, w := range c.writes {
+			stamps[w.Fields.Stamp] = true
+		}
+	}
+	return stamps
+}
+
+// A database holds documents by collection and _id.
+type database map[string]map[int64]Row
+
+func (d database) apply(writes []Write) {
+	for _, w := range writes {
+		if d[w.Collection] == nil {
+			d[w.Collection] = map[int64]Row{}
+		}
+		switch docs, set := d[w.Collection], w.Fields; w.Op {
+		case "insert", "replace":
+			docs[w.ID] = set
+		case "update":
+			old := docs[w.ID]
+			docs[w.ID] = Row{
+				ID: w.ID, Room: cmp.Or(set.Room, old.Room), Score: cmp.Or(set.Score, old.Score),
+				Stamp: cmp.Or(set.Stamp, old.Stamp), Secret: cmp.Or(set.Secret, old.Secret), Pad: cmp.Or(set.Pad, old.Pad),
+			}
+		case "delete":
+			delete(docs, w.ID)
+		case "rename":
+			d[w.RenamedTo] = docs
+			delete(d, w.Collection)
+		case "drop":
+			delete(d, w.Collection)
+		case "dropDatabase":
+			clear(d)
+		}
+	}
+}
