@@ -47,6 +47,7 @@ type subscription struct {
 	slot      int                // in query.live
 	cancel    context.CancelFunc // of its task
 	owed      protocol.Reason    // why the client needs a snapshot; empty if its result stands at place
+	announced bool               // it has been sent a reset
 	lastReset time.Time
 }
 
@@ -105,7 +106,7 @@ func (s *subscription) restart(reason protocol.Reason) {
 // With no reason, a client whose effective query stays the same carries on.
 func (s *subscription) readmit(reason protocol.Reason) {
 	switch {
-	case reason != "" && s.owed != protocol.Initial:
+	case reason != "" && (s.owed != protocol.Initial || s.announced):
 		s.owed = reason
 	case s.state == live:
 		s.queue.Put(s.id, syncingMessage)
@@ -123,6 +124,10 @@ func (s *subscription) dropGuard() {
 
 func (s *subscription) fail(err error) {
 	h := s.session.hub
+	if errors.Is(err, outbox.ErrClosed) { // nothing failed: the client has left
+		s.end()
+		return
+	}
 	if _, forClients := errors.AsType[*fault.Error](err); !forClients {
 		h.logFailure(err)
 	}
