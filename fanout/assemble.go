@@ -14,6 +14,8 @@ const (
 	// smallReplyBytes is the size up to which a reply is taken to have ended for
 	// want of events and not of room.
 	smallReplyBytes = 16 << 10
+	// cuttingBytes is the size from which an event may not fit behind a small reply.
+	cuttingBytes = 16<<20 - 2*smallReplyBytes
 )
 
 // assembler turns the replies of one change stream into whole commits.
@@ -34,8 +36,10 @@ type assembler struct {
 	last     *Change   // in the current reply
 	events   int       // in the current reply
 	bytes    int       // in the current reply
-	late     []*Change // to be reported at the next position
+	repeats  int       // events of start
+	late     []*Change // to be reported just after through
 	fragment []byte    // the fields so far of an event that MongoDB split
+	moves    moves     // only on shards
 
 	// invalidated is the token of the event that ended the stream, if one did.
 	invalidated bson.Raw
@@ -54,16 +58,48 @@ func (a *assembler) add(raw bson.Raw) error {
 		return err
 	}
 	a.last = change
+	if a.sharded {
+		if change, err = a.reorder(change); change == nil {
+			return err
+		}
+	}
 	switch {
 	case change.invalidates:
 		a.invalidated = event.Lookup("_id").Document()
 	case change.at <= a.start:
+		// Whoever read this commit before may have had it cut short, and not lived to learn so.
+		if a.repeats++; a.repeats > 1 && !a.sharded && !change.InTransaction && len(event) > cuttingBytes {
+			a.late = addOversized(a.late, change)
+		}
 	case change.at <= a.through:
 		a.late = addOversized(a.late, change)
 	default:
 		a.append(change)
 	}
 	return nil
+}
+
+// reorder puts the first half of a move before the second, and then returns nil.
+// Otherwise it returns the change to go on with.
+func (a *assembler) reorder(change *Change) (*Change, error) {
+	r := a.moves.overtaker(change)
+	switch {
+	case r == nil:
+		return change, nil
+	case change.at.Sub(r.at) > moveSpan:
+		return unimaged(change)
+	}
+	// The arrival is not found if the caller already has it, and so this change too,
+	// or if its commit is oversized.
+	for _, commit := range a.commits {
+		if commit.At != r.at {
+			continue
+		}
+		if i := slices.IndexFunc(commit.Changes, func(c *Change) bool { return c.arrival == r }); i >= 0 {
+			commit.Changes = slices.Insert(commit.Changes, i, change)
+		}
+	}
+	return nil, nil
 }
 
 // join returns a copy of the whole event, or nil if more fragments must follow.
@@ -91,8 +127,8 @@ func (a *assembler) join(raw bson.Raw) (bson.Raw, error) {
 
 func (a *assembler) append(change *Change) {
 	if n := len(a.commits); n == 0 || a.commits[n-1].At != change.at {
-		a.commits = append(a.commits, &Commit{At: change.at, Changes: a.late})
-		a.size, a.late = 0, nil
+		a.commits = append(a.commits, &Commit{At: change.at})
+		a.size = 0
 	}
 	commit := a.commits[len(a.commits)-1]
 	commit.Changes = append(commit.Changes, change)
@@ -123,22 +159,25 @@ func (a *assembler) cut(mark Position) Batch {
 	if !a.complete(mark) {
 		mark--
 	}
+	mark = a.moves.release(mark)
 	a.last, a.events, a.bytes = nil, 0, 0
 	if mark <= a.through {
 		return Batch{To: a.through}
 	}
+	if a.late != nil {
+		if len(a.commits) == 0 || a.commits[0].At > a.through+1 {
+			a.commits = slices.Insert(a.commits, 0, &Commit{At: a.through + 1})
+		}
+		a.commits[0].Changes, a.late = append(a.late, a.commits[0].Changes...), nil
+	}
 	a.through = mark
 
 	whole := len(a.commits)
-	if whole > 0 && a.commits[whole-1].At > mark {
+	for whole > 0 && a.commits[whole-1].At > mark {
 		whole--
 	}
 	batch := Batch{Commits: a.commits[:whole:whole], To: mark}
 	a.commits = slices.Clone(a.commits[whole:])
-	if a.late != nil {
-		batch.Commits = append(batch.Commits, &Commit{At: mark, Changes: a.late})
-		a.late = nil
-	}
 	return batch
 }
 
@@ -152,6 +191,6 @@ func (a *assembler) complete(mark Position) bool {
 	case a.last == nil || a.last.at < mark:
 		return true // the token moves past the last event only at the oplog's end
 	default:
-		return !a.last.inTransaction && a.events < replyEvents && a.bytes <= smallReplyBytes
+		return !a.last.InTransaction && a.events < replyEvents && a.bytes <= smallReplyBytes
 	}
 }

@@ -60,10 +60,11 @@ type Change struct {
 	Before, After bson.Raw  // nil where the document does not exist
 	Event         bson.Raw  // all of MongoDB's event; Before and After point into it
 	Committed     time.Time // by the primary's wall clock
+	InTransaction bool
 
-	at            Position
-	inTransaction bool
-	invalidates   bool
+	at          Position
+	arrival     *arrival // set if the other half of a move may have to go before it
+	invalidates bool
 }
 
 // Affects reports whether c concerns the collection. The empty name stands for
@@ -86,15 +87,15 @@ type Router[T any] interface {
 // leader, the history and the queries all route by this one rule, so none of
 // them can drop a change that the next one needs.
 func Route[T any](r Router[T], c *Change, visit func(T)) {
-	switch {
-	case c.Kind == Written:
+	switch c.Kind {
+	case Written:
 		if c.Before != nil {
 			r.Hits(c.Collection, c.Before, visit)
 		}
 		if c.After != nil {
 			r.Hits(c.Collection, c.After, visit)
 		}
-	case c.Kind == Unimaged:
+	case Unimaged:
 		r.All(c.Collection, visit)
 	default:
 		for collection := range r.Collections() {
@@ -130,7 +131,7 @@ func parseChange(event bson.Raw) (*Change, error) {
 		case "wallTime":
 			c.Committed, _ = value.TimeOK()
 		case "txnNumber":
-			c.inTransaction = true
+			c.InTransaction = true
 		case "ns":
 			from, _ = value.DocumentOK()
 		case "to":

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -15,8 +16,9 @@ const clockTimeout = 10 * time.Second
 // clock reads MongoDB's majority commit point. Callers share readings, but never
 // one that began before they asked.
 type clock struct {
-	db   *mongo.Database
-	kick chan struct{}
+	db      *mongo.Database
+	sharded atomic.Bool
+	kick    chan struct{}
 
 	mu   sync.Mutex
 	next *reading // has callers, and has not begun
@@ -66,7 +68,8 @@ func (c *clock) run(ctx context.Context) {
 }
 
 // read asks which time a snapshot read would use. That needs no privilege beyond
-// find, works through mongos, and the collection need not exist.
+// find, and the collection need not exist. Through mongos the answer would cover
+// one shard alone, so there it takes the latest time that mongos has seen.
 func (c *clock) read(ctx context.Context) (Position, error) {
 	ctx, cancel := context.WithTimeout(ctx, clockTimeout)
 	defer cancel()
@@ -78,6 +81,9 @@ func (c *clock) read(ctx context.Context) (Position, error) {
 	}).Raw()
 	if err != nil {
 		return 0, fmt.Errorf("read MongoDB's clock: %w", err)
+	}
+	if c.sharded.Load() {
+		return timestampAt(reply, "$clusterTime", "clusterTime")
 	}
 	return timestampAt(reply, "cursor", "atClusterTime")
 }

@@ -19,6 +19,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
+	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/limits"
 	"github.com/tidewire/tidewire/internal/metrics"
@@ -62,13 +63,14 @@ type Feed struct {
 // New returns a feed that has not started.
 func New(o Options) *Feed {
 	id := strings.ToLower(rand.Text()[:12])
+	clock := newClock(o.DB)
 	f := &Feed{
 		id:      id,
 		log:     o.Log,
 		metrics: o.Metrics,
 		cursors: o.Limits.CatchUpCursors,
-		source:  source{db: o.DB, commitBytes: o.Limits.CommitBytes},
-		clock:   newClock(o.DB),
+		source:  source{db: o.DB, commitBytes: o.Limits.CommitBytes, clock: clock, log: o.Log, warn: &rate.Sometimes{Interval: time.Minute}},
+		clock:   clock,
 		history: newHistory(o.Limits.HistoryBytes, o.Limits.HistoryTime),
 		catchUp: &catchUp{metrics: o.Metrics, kick: make(chan struct{}, 1)},
 		health:  health{status: Status{Instance: id}, changed: make(chan struct{})},
@@ -121,12 +123,13 @@ func (f *Feed) start(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	server, _ := hello.Lookup("msg").StringValueOK()
+	f.source.sharded = server == "isdbgrid"
+	f.clock.sharded.Store(f.source.sharded)
 	now, err := f.Now(ctx)
 	if err != nil {
 		return err
 	}
-	server, _ := hello.Lookup("msg").StringValueOK()
-	f.source.sharded = server == "isdbgrid"
 	f.catchUp.source = f.source
 	f.health.confirmed = time.Now()
 	f.history.skipTo(now)

@@ -4,12 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"strconv"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+	"golang.org/x/time/rate"
 
 	"github.com/tidewire/tidewire/internal/grace"
 )
@@ -35,6 +37,9 @@ type source struct {
 	db          *mongo.Database
 	sharded     bool
 	commitBytes int
+	clock       *clock
+	log         *slog.Logger
+	warn        *rate.Sometimes
 }
 
 // scope says what a stream reads.
@@ -45,14 +50,17 @@ type scope struct {
 	comment     string        // tells the streams apart in $currentOp
 }
 
-// read passes emit one batch for each of MongoDB's replies, empty ones too,
-// until emit returns false, ctx ends or the stream fails.
-func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error {
+// readDirect is read for a stream whose every event MongoDB can send.
+func (s source) readDirect(ctx context.Context, sc scope, emit func(Batch) bool) error {
 	a := &assembler{start: sc.after, through: sc.after, sharded: s.sharded, maxBytes: s.commitBytes}
 	// Open by time: a resume token is refused once the $match excludes its event.
 	// Open at the position and not past it: a new stream's first token stands at
 	// its start, whether or not that commit has been read.
-	start := options.ChangeStream().SetStartAtOperationTime(new(sc.after.Timestamp()))
+	from := sc.after
+	if s.sharded {
+		from = lookBack(from)
+	}
+	start := options.ChangeStream().SetStartAtOperationTime(new(from.Timestamp()))
 	for {
 		err := s.readCursor(ctx, sc, start, a, emit)
 		if hasCode(err, 136, 286) { // CappedPositionLost, ChangeStreamHistoryLost

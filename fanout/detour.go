@@ -1,0 +1,102 @@
+package fanout
+
+import (
+	"context"
+	"slices"
+
+	"golang.org/x/sync/errgroup"
+)
+
+// detourProbes is how many collections are tried at once.
+const detourProbes = 4
+
+// unreadable reports whether MongoDB failed on an event that it can neither send
+// nor split. Its _id may be megabytes long, or its update may name thousands of
+// long paths. Every later attempt fails too, and none says which event it was.
+func unreadable(err error) bool {
+	return hasCode(err, 7182500, 10334, 16490) // a fragment, a BSON object or a document is too large
+}
+
+// read passes emit one batch for each of MongoDB's replies, empty ones too,
+// until emit returns false, ctx ends or the stream fails.
+//
+// It gets past an unreadable event by leaving out that event's collection up to
+// the present. Every position on the way then has an Oversized change for it.
+func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error {
+	var (
+		omitted []string
+		until   Position
+		wanted  = true
+	)
+	for wanted {
+		leg := sc
+		leg.collections = slices.DeleteFunc(slices.Clone(sc.collections), func(name string) bool { return slices.Contains(omitted, name) })
+		err := s.readDirect(ctx, leg, func(b Batch) bool {
+			if omitted != nil && b.To > sc.after {
+				b = markOmitted(b, omitted)
+			}
+			sc.after, wanted = b.To, emit(b)
+			return wanted && (omitted == nil || b.To < until)
+		})
+		if omitted = nil; err == nil {
+			continue
+		}
+		if !unreadable(err) {
+			return err
+		}
+		var probeErr error
+		if omitted, until, probeErr = s.findUnreadable(ctx, sc); probeErr != nil {
+			return probeErr
+		}
+		if omitted == nil {
+			return err
+		}
+		s.warn.Do(func() {
+			s.log.Warn("MongoDB cannot send a change event that is too large; queries on its collection are reset and feeds end", "collections", omitted)
+		})
+	}
+	return nil
+}
+
+// findUnreadable returns the present, and the collections that cannot be read up to it.
+func (s source) findUnreadable(ctx context.Context, sc scope) (collections []string, now Position, err error) {
+	if now, err = s.clock.now(ctx); err != nil {
+		return nil, 0, err
+	}
+	failed := make([]bool, len(sc.collections))
+	probes, ctx := errgroup.WithContext(ctx)
+	probes.SetLimit(detourProbes)
+	for i, name := range sc.collections {
+		probes.Go(func() error {
+			alone := sc
+			alone.collections = []string{name}
+			err := s.readDirect(ctx, alone, func(b Batch) bool { return b.To < now })
+			if failed[i] = unreadable(err); failed[i] {
+				return nil
+			}
+			return err
+		})
+	}
+	err = probes.Wait()
+	for i, name := range sc.collections {
+		if failed[i] {
+			collections = append(collections, name)
+		}
+	}
+	return collections, now, err
+}
+
+// markOmitted adds an Oversized change for each collection to every commit, and
+// to the batch's end, so that no query on them is given a token in between.
+func markOmitted(b Batch, collections []string) Batch {
+	if n := len(b.Commits); n == 0 || b.Commits[n-1].At < b.To {
+		b.Commits = append(b.Commits, &Commit{At: b.To})
+	}
+	for _, name := range collections {
+		marker := oversized(name)
+		for _, commit := range b.Commits {
+			commit.Changes = append(commit.Changes, marker)
+		}
+	}
+	return b
+}
