@@ -87,6 +87,8 @@ func (t *task) locate(s *subscription) error {
 	case o.token != "":
 		m, ok := t.hub.signer.open(&q.key.identity, o.token)
 		switch {
+		case ok && m.at == 0: // see outlast
+			s.owed = protocol.TooFarBehind
 		case ok && m.at.Sub(t.now) <= clockSkew: // else it is from another cluster's history
 			t.place, t.resumes, s.owed = place{mark: m}, true, ""
 		case q.feed != nil:

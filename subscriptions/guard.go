@@ -34,20 +34,40 @@ type tally struct {
 	broken bool  // a change could not be judged
 }
 
-func (t *tally) add(r Requirement, changes []*fanout.Change) {
+// add takes one commit. Where a transaction's changes are doubtful, the count may
+// include them already. They then only count against it, which at worst has it read again.
+func (t *tally) add(r Requirement, changes []*fanout.Change, doubtful bool) {
 	for _, c := range changes {
 		if !c.Affects(r.Collection) {
 			continue
 		}
 		t.broken = t.broken || disruption(c) != nil
-		if c.Before != nil && r.Filter.Match(c.Before) {
-			t.sum--
-		}
-		if c.After != nil && r.Filter.Match(c.After) {
-			t.sum++
+		if step := r.step(c); step < 0 || !doubtful || !c.InTransaction {
+			t.sum += step
 		}
 	}
 	t.low = min(t.low, t.sum)
+}
+
+// step returns what a change does to the count of matching documents.
+func (r Requirement) step(c *fanout.Change) (step int64) {
+	if c.Before != nil && r.Filter.Match(c.Before) {
+		step--
+	}
+	if c.After != nil && r.Filter.Match(c.After) {
+		step++
+	}
+	return step
+}
+
+// gains returns how many documents the transactions in a commit make match.
+func (r Requirement) gains(changes []*fanout.Change) (n int64) {
+	for _, c := range changes {
+		if c.InTransaction && c.Affects(r.Collection) && r.step(c) > 0 {
+			n++
+		}
+	}
+	return n
 }
 
 // held reports whether a count stayed above zero, given what it was at the start.
@@ -58,7 +78,7 @@ func (c *condition) apply(at fanout.Position, changes []*fanout.Change) {
 	if at <= g.since || g.sub.guard != g {
 		return
 	}
-	c.tally.add(c.Requirement, changes)
+	c.tally.add(c.Requirement, changes, g.sub.session.hub.feed.Sharded())
 	if g.armed && !c.tally.held(c.count) {
 		g.sub.readmit(protocol.AccessChanged)
 	}
@@ -138,8 +158,11 @@ func (t *task) post(requires []Requirement) (*guard, error) {
 func (t *task) count(g *guard, at fanout.Position) ([]int64, error) {
 	counts := make([]int64, len(g.conditions))
 	for i, c := range g.conditions {
-		var err error
-		if counts[i], err = t.hub.store.count(t.ctx, c.Requirement, at); err != nil || counts[i] == 0 {
+		err := t.sub.session.inTurn(t.ctx, forRequire, func() (err error) {
+			counts[i], err = t.hub.store.count(t.ctx, c.Requirement, at)
+			return err
+		})
+		if err != nil || counts[i] == 0 {
 			return nil, err
 		}
 	}
@@ -171,20 +194,29 @@ func (t *task) mayShow(at fanout.Position) error {
 // only minutes into the past.
 func (g *guard) heldSince(t *task) error {
 	tallies := make([]tally, len(g.conditions))
-	for at := t.place.at; at < g.since; {
-		page, err := t.page(g.interest, at, g.since)
+	early := make([]int64, len(g.conditions)) // what the counts may include ahead of its event
+	d, err := t.hub.doubtAfter(t.ctx, forRequire, g.since)
+	if err != nil {
+		return err
+	}
+	for at, end := t.place.at, max(g.since, d.until); at < end; {
+		page, err := t.page(g.interest, at, end)
 		if err != nil {
 			return err
 		}
 		for _, commit := range page.Commits {
 			for i, c := range g.conditions {
-				tallies[i].add(c.Requirement, commit.Changes)
+				if commit.At <= g.since {
+					tallies[i].add(c.Requirement, commit.Changes, false)
+				} else {
+					early[i] += c.gains(commit.Changes)
+				}
 			}
 		}
 		at = page.To
 	}
 	for i, c := range g.conditions {
-		if !tallies[i].held(c.count - tallies[i].sum) {
+		if !tallies[i].held(c.count - early[i] - tallies[i].sum) {
 			return reset(protocol.AccessChanged)
 		}
 	}

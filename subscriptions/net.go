@@ -42,7 +42,8 @@ func (p *Plan) transitions(changes []*fanout.Change) ([]transition, error) {
 		if c.After != nil && p.Filter.Match(c.After) {
 			t.after = c.After
 		}
-		if t.size() > 0 {
+		// A write to hidden fields alone must not even show in the timing of tokens.
+		if t.size() > 0 && (p.Hide == nil || t.before == nil || t.after == nil || !bytes.Equal(p.Hide.Apply(t.before), p.Hide.Apply(t.after))) {
 			found = append(found, t)
 		}
 	}
@@ -89,8 +90,7 @@ func (n *net) add(at fanout.Position, transitions []transition) {
 		if n.empty() {
 			n.from, n.places = at, map[string]int{}
 		}
-		id := t.id()
-		key := string(id.Type) + string(id.Value)
+		key := idKey(t.id())
 		if i, ok := n.places[key]; ok {
 			n.bytes += len(t.after) - len(n.transitions[i].after)
 			n.transitions[i].after = t.after
@@ -100,6 +100,8 @@ func (n *net) add(at fanout.Position, transitions []transition) {
 		}
 	}
 }
+
+func idKey(id bson.RawValue) string { return string(id.Type) + string(id.Value) }
 
 // committed returns when the commit that changes belong to was made.
 func committed(changes []*fanout.Change) time.Time { return changes[len(changes)-1].Committed }

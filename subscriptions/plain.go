@@ -33,11 +33,11 @@ func (p *plain) observe(at fanout.Position, changes []*fanout.Change) []transiti
 	return transitions
 }
 
-func (p *plain) edits(transitions []transition) (edits []protocol.Edit) {
+func (q *merged) edits(transitions []transition) (edits []protocol.Edit) {
 	for _, t := range transitions {
-		if edit, ok := p.edit(t); ok {
-			if p.hashes && edit.Doc != nil {
-				edit.Hash = p.hub.signer.hashDocument(&p.key.identity, edit.Doc)
+		if edit, ok := q.edit(t); ok {
+			if q.hashes && edit.Doc != nil {
+				edit.Hash = q.hub.signer.hashDocument(&q.key.identity, edit.Doc)
 			}
 			edits = append(edits, edit)
 		}

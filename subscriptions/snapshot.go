@@ -44,6 +44,7 @@ type sharedRead struct {
 	stop    context.CancelFunc
 	readers int
 	used    bool // since the last tidy
+	shown   roll // only on shards; the producer's until done
 
 	chunks  []chunk
 	dropped int // chunks before the first that is kept
@@ -82,7 +83,11 @@ func (p *plain) snapshot(t *task) error {
 		if o := t.sub.origin; o != nil {
 			digest = o.digest
 		}
-		r, wait = p.joinRead(at)
+		if t.dropped { // a read of its own goes at its pace, so that it gets through
+			r = p.startRead(at)
+		} else {
+			r, wait = p.joinRead(at)
+		}
 		return wait
 	})
 	if err != nil {
@@ -98,7 +103,11 @@ func (p *plain) snapshot(t *task) error {
 		return err
 	}
 	t.place = place{mark: mark{at: at}}
-	return nil
+	if !p.once {
+		t.shown = r.shown
+		t.doubt, err = p.hub.doubtAfter(t.ctx, forSnapshot, r.at)
+	}
+	return err
 }
 
 // joinRead returns a read whose result holds at the position, or else at a later
@@ -114,14 +123,20 @@ func (p *plain) joinRead(at fanout.Position) (*sharedRead, *signal) {
 	case whole && !r.done && len(r.chunks) == 0:
 		return nil, &r.changed
 	default:
-		ctx, stop := context.WithCancel(p.life)
-		r = &sharedRead{at: s.wantedAt, stop: stop}
-		s.latest = r
-		p.hub.spawn(func() { p.produce(ctx, r) })
+		s.latest = p.startRead(s.wantedAt)
+		return s.latest, nil
 	}
 	r.readers++
 	r.used = true
 	return r, nil
+}
+
+// startRead returns a new read, with the caller as its one reader.
+func (p *plain) startRead(at fanout.Position) *sharedRead {
+	ctx, stop := context.WithCancel(p.life)
+	r := &sharedRead{at: at, stop: stop, readers: 1, used: true}
+	p.hub.spawn(func() { p.produce(ctx, r) })
+	return r
 }
 
 func (p *plain) leaveRead(r *sharedRead) {
@@ -153,7 +168,7 @@ func (r *sharedRead) copyTo(t *task, held holdings) error {
 			case r.err != nil:
 				readErr = r.err
 			case i < 0:
-				readErr = reset(protocol.TooFarBehind)
+				readErr, t.dropped = reset(protocol.TooFarBehind), true
 			case i < len(r.chunks):
 				next = r.chunks[i]
 			case !r.done:
@@ -189,11 +204,21 @@ func (p *plain) readChunks(ctx context.Context, r *sharedRead) error {
 		pipeline = append(pipeline, bson.D{{Key: "$limit", Value: p.limit}})
 	}
 
+	if p.hub.feed.Sharded() {
+		r.shown = roll{}
+	}
 	var docs []bson.Raw
 	size := 0
 	for doc, err := range p.hub.store.read(ctx, forSnapshot, p.Collection, pipeline, r.at) {
 		if err != nil {
 			return err
+		}
+		if r.shown != nil {
+			if fresh, err := r.shown.add(doc, p.hub.limits.Engine); err != nil {
+				return err
+			} else if !fresh {
+				continue
+			}
 		}
 		// The projection runs here and not in MongoDB, so that it is the live path's.
 		doc = bytes.Clone(p.visible(doc))

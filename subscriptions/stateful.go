@@ -16,6 +16,7 @@ import (
 type stateful struct {
 	*merged
 	view  view.View
+	doubt doubt // about the view's last read; it belongs to whoever drives the view
 	pacer pacer
 
 	// Guarded by Hub.mu.
@@ -23,6 +24,7 @@ type stateful struct {
 	loadedAt fanout.Position // zero until chosen; the load includes all commits up to it
 	flushed  mark            // of the view's rows; zero until loaded
 	dirty    fanout.Position // the first commit that awaits the throttle, or zero
+	folded   int             // bytes of the transitions since the last publish
 	log      messageLog
 	picture  *picture // of the rows as last flushed, or nil
 }
@@ -57,9 +59,11 @@ func (s *stateful) load(earliest fanout.Position) {
 			return s.fill(ctx, forSnapshot, at)
 		},
 		finish: func() ([]protocol.Line, error) {
-			_, err := s.view.Flush()
+			if _, err := s.view.Flush(); err != nil {
+				return nil, err
+			}
 			s.flushed = mark{at, s.view.Digest()}
-			return nil, err
+			return nil, s.charge(s.view.Size())
 		},
 	})
 }
@@ -71,6 +75,10 @@ func (s *stateful) fill(ctx context.Context, purpose purpose, at fanout.Position
 			return nil
 		}
 		if err := s.view.Fill(s.hub.store.read(ctx, purpose, s.Collection, read.Pipeline, at)); err != nil {
+			return err
+		}
+		var err error
+		if s.doubt, err = s.hub.doubtAfter(ctx, purpose, at); err != nil {
 			return err
 		}
 	}
@@ -88,8 +96,11 @@ func (s *stateful) apply(at fanout.Position, changes []*fanout.Change) {
 		s.hub.metrics.Overflows.WithLabelValues("backlog").Inc()
 		err = reset(protocol.TooFarBehind)
 	}
+	for _, t := range transitions {
+		s.folded += max(len(t.before), len(t.after))
+	}
 	if err == nil {
-		err = s.fold(at, transitions)
+		err = s.fold(at, transitions, s.hub.feed.Sharded() && inTransaction(changes))
 	}
 	switch {
 	case err != nil:
@@ -105,9 +116,15 @@ func (s *stateful) apply(at fanout.Position, changes []*fanout.Change) {
 	}
 }
 
-// fold applies transitions to the view, now or in their turn.
-func (s *stateful) fold(at fanout.Position, transitions []transition) error {
-	fold := func(context.Context) error {
+// fold applies transitions to the view, now or in their turn. They are
+// doubtful if they may be part of a cross-shard transaction.
+func (s *stateful) fold(at fanout.Position, transitions []transition, doubtful bool) error {
+	fold := func(ctx context.Context) error {
+		if doubtful {
+			if err := s.checkUnread(ctx, at, transitions); err != nil {
+				return err
+			}
+		}
 		for _, t := range transitions {
 			if err := s.view.Apply(t.before, t.after); err != nil {
 				return err
@@ -115,7 +132,7 @@ func (s *stateful) fold(at fanout.Position, transitions []transition) error {
 		}
 		return nil
 	}
-	if s.backlog.idle() {
+	if s.backlog.idle() && (!doubtful || at > s.doubt.until) {
 		return fold(s.life)
 	}
 	j := &job{from: at, work: fold}
@@ -132,6 +149,8 @@ func (s *stateful) fold(at fanout.Position, transitions []transition) error {
 // publish sends the net change of the commits in [from, at]. If the view must read
 // first, it sends a pending message.
 func (s *stateful) publish(from, at fanout.Position, committed time.Time) {
+	guess := s.folded // a successor that is yet to be read is taken to be like the row that left
+	s.folded = 0
 	send := func(m *outbox.Message) {
 		m.Committed = committed
 		s.broadcast(at, m)
@@ -147,11 +166,15 @@ func (s *stateful) publish(from, at fanout.Position, committed time.Time) {
 		}
 		return
 	}
-	const guess = 128
 	j := &job{
 		from:    from,
 		message: outbox.NewPending(guess),
-		work:    func(ctx context.Context) error { return s.fill(ctx, forRefill, at) },
+		work: func(ctx context.Context) error {
+			if !s.wantsRead() {
+				return nil
+			}
+			return s.fairly(ctx, forRefill, func() error { return s.fill(ctx, forRefill, at) })
+		},
 		finish: func() ([]protocol.Line, error) {
 			before, lines, err := s.flush(at)
 			s.log.settle(before, lines)
@@ -170,6 +193,9 @@ func (s *stateful) wantsRead() bool {
 // flush ends a step of the view, and encodes what it changed, if anything.
 func (s *stateful) flush(at fanout.Position) (before rowsDigest, lines []protocol.Line, err error) {
 	edits, err := s.view.Flush()
+	if err == nil {
+		err = s.charge(s.view.Size())
+	}
 	before, s.flushed.at = s.flushed.rows, at
 	if err != nil || len(edits) == 0 {
 		return before, nil, err

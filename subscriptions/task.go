@@ -33,13 +33,16 @@ type task struct {
 	now     fanout.Position // the present, when it was last asked for
 	resumes bool            // the client came with a token
 	opens   bool            // the next ready is the first of a feed that has no token
+	dropped bool            // a shared read has left it behind
 	scanned time.Duration   // spent waiting for catch-up cursors
+	doubt   doubt           // about a plain query's snapshot
+	shown   roll            // by that snapshot
 	net     net             // what a throttled replay has yet to send
 }
 
 func (t *task) run(admit bool) error {
-	var err error
-	if admit {
+	err := t.pace()
+	if err == nil && admit {
 		err = t.admit()
 	}
 	for {
@@ -54,6 +57,33 @@ func (t *task) run(admit bool) error {
 			s.owed = protocol.Reason(reason)
 			return nil
 		})
+		if err == nil {
+			err = t.pace()
+		}
+	}
+}
+
+// pace spaces one subscription's resets. A task that is replaced while it waits
+// leaves no trace, so the wait never adds up.
+func (t *task) pace() error {
+	for {
+		var pause time.Duration
+		err := t.locked(func(s *subscription) error {
+			if s.owed == "" || s.owed == protocol.Initial {
+				return nil
+			}
+			if t.now, pause = 0, time.Until(s.lastReset.Add(resetSpacing)); pause <= 0 {
+				s.lastReset = time.Now()
+			}
+			return nil
+		})
+		if pause <= 0 {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+		case <-t.ctx.Done():
+		}
 	}
 }
 
@@ -64,10 +94,9 @@ func (t *task) locked(do func(*subscription) error) error {
 // bringLive sends the snapshot if one is owed, and then all that came after it.
 func (t *task) bringLive() error {
 	var fresh bool
-	var pause time.Duration
 	err := t.locked(func(s *subscription) error {
 		if fresh = s.owed != ""; fresh && t.query.feed == nil {
-			pause = t.announce(s)
+			t.announce(s)
 		}
 		if s.state == admitting {
 			s.state = behind
@@ -76,7 +105,10 @@ func (t *task) bringLive() error {
 		return nil
 	})
 	if err == nil && fresh {
-		err = t.snapshot(pause)
+		err = t.snapshot()
+	}
+	if err == nil && fresh && t.doubt.until > t.place.at {
+		fresh, err = false, t.outlast()
 	}
 	if err == nil && !fresh && (t.resumes || t.opens) {
 		err = t.awaitPresent()
@@ -95,36 +127,25 @@ func (t *task) bringLive() error {
 	return err
 }
 
-// announce tells the client that a snapshot starts, and returns how long to wait first.
-func (t *task) announce(s *subscription) (pause time.Duration) {
+// announce tells the client that a snapshot starts.
+func (t *task) announce(s *subscription) {
 	if s.origin != nil && s.origin.digest == digestOnRequest {
 		s.queue.Put(s.id, outbox.NewMessage(protocol.DigestWanted(s.owed)))
 		s.end()
-		return 0
+		return
 	}
 	t.hub.metrics.Resets.WithLabelValues(string(s.owed)).Inc()
 	s.queue.Put(s.id, outbox.NewMessage(protocol.Reset(s.owed)))
-	if s.owed != protocol.Initial {
-		pause = max(resetSpacing-time.Since(s.lastReset), 0)
-		s.lastReset = time.Now().Add(pause)
-		t.now = 0
-	}
-	return pause
+	s.announced = true
 }
 
-func (t *task) snapshot(pause time.Duration) error {
-	if pause > 0 {
-		select {
-		case <-time.After(pause):
-		case <-t.ctx.Done():
-		}
-	}
+func (t *task) snapshot() error {
 	// Resets are queued regardless of room, so wait here to keep them few.
 	if err := t.sub.queue.Room(t.ctx); err != nil {
 		return err
 	}
 	t.resumes, t.scanned, t.net = false, 0, net{}
-	return t.sub.session.reading(t.ctx, func() error { return t.query.engine.snapshot(t) })
+	return t.sub.session.inTurn(t.ctx, forSnapshot, func() error { return t.query.engine.snapshot(t) })
 }
 
 // present returns a position that includes all writes made before the client

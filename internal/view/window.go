@@ -83,7 +83,7 @@ func (w *window) Wants() (Read, bool) {
 
 func (w *window) Fill(docs iter.Seq2[bson.Raw, error]) error {
 	var rows []*row
-	size := 0
+	size, read, names := 0, 0, map[string]bool{}
 	for doc, err := range docs {
 		if err != nil {
 			return explainRead(err)
@@ -92,6 +92,10 @@ func (w *window) Fill(docs iter.Seq2[bson.Raw, error]) error {
 		if err != nil {
 			return err
 		}
+		if read++; names[r.name] {
+			continue // a read across shards can meet a moving document twice
+		}
+		names[r.name] = true
 		w.render(r, w.spec.Hide.Apply(doc))
 		if size += r.size; size > w.lim.StateBytes {
 			if len(rows) < w.limit {
@@ -108,7 +112,7 @@ func (w *window) Fill(docs iter.Seq2[bson.Raw, error]) error {
 	for _, r := range rows {
 		w.put(r)
 	}
-	w.complete = len(rows) < w.capacity && size <= w.lim.StateBytes
+	w.complete = read < w.capacity && size <= w.lim.StateBytes
 	return nil
 }
 
@@ -135,3 +139,5 @@ func (w *window) Flush() ([]protocol.Edit, error) {
 	}
 	return w.flush(), nil
 }
+
+func (w *window) Size() int { return w.bytes }
