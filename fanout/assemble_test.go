@@ -73,11 +73,15 @@ func TestAssemblerHandsOnOnlyWholeCommits(t *testing.T) {
 		"a late event is reported": {replies: []reply{
 			{[]bson.Raw{write(11)}, 11, "11:w →11"},
 			{[]bson.Raw{write(11)}, 11, "→11"},
-			{nil, 14, "14:! →14"},
+			{nil, 14, "12:! →14"},
 		}},
 		"a late event joins the next commit": {replies: []reply{
 			{[]bson.Raw{write(11)}, 11, "11:w →11"},
 			{[]bson.Raw{write(11), write(12)}, 12, "12:!w →12"},
+		}},
+		"an earlier reader may have missed a huge event": {replies: []reply{
+			{[]bson.Raw{write(10)}, 10, "→10"},
+			{[]bson.Raw{large(10, cuttingBytes), write(13)}, 14, "11:! 13:w →14"},
 		}},
 		"a commit past the limit is not held": {replies: []reply{
 			{[]bson.Raw{large(11, 60<<10), large(11, 60<<10), write(11), write(12)}, 13, "11:! 12:w →13"},

@@ -121,10 +121,13 @@ func (f *feed) evaluate(ctx context.Context, e *evaluation) error {
 		}
 		return nil
 	})
-	if err == nil {
-		e.results, e.err = f.hub.store.evaluate(ctx, f.feed, e.events)
+	if err != nil {
+		return err
 	}
-	return err
+	return f.fairly(ctx, forPipeline, func() error {
+		e.results, e.err = f.hub.store.evaluate(ctx, f.feed, e.events)
+		return nil
+	})
 }
 
 func (f *feed) position() fanout.Position { return f.backlog.before(f.hub.position) }

@@ -63,12 +63,13 @@ type Hub struct {
 
 	// mu guards the fields below, and every session, subscription, merged query and
 	// guard. Messages are queued under it, which is what keeps them in commit order.
-	mu       sync.Mutex
-	position fanout.Position // all up to here has been dispatched
-	moved    signal          // position
-	queries  map[mergeKey]*merged
-	index    route.Index[*merged]
-	guards   route.Index[*condition]
+	mu         sync.Mutex
+	position   fanout.Position // all up to here has been dispatched
+	moved      signal          // position
+	queries    map[mergeKey]*merged
+	index      route.Index[*merged]
+	guards     route.Index[*condition]
+	stateBytes int // held by all windows, groups and throttles
 }
 
 // New returns a hub that has not started.

@@ -34,6 +34,7 @@ type merged struct {
 	told       fanout.Position // of the last message to the live members
 	idleTicks  int             // since then
 	deliveries uint64
+	charged    int // to Hub.stateBytes
 }
 
 // engine is what differs between plain, throttled and stateful queries, and feeds.
@@ -112,6 +113,7 @@ func (q *merged) close() {
 	}
 	delete(h.queries, q.key)
 	h.metrics.Queries.Dec()
+	h.stateBytes -= q.charged
 	q.stop()
 	q.backlog.abandon()
 	q.changed.broadcast()
@@ -137,6 +139,37 @@ func (q *merged) abort(at fanout.Position, err error) {
 			s.fail(err)
 		}
 	}
+}
+
+// charge records that the query's state now has a size. It fails if that growth
+// takes all queries together past their limit.
+func (q *merged) charge(size int) error {
+	h := q.hub
+	size += q.backlog.bytes
+	growth := size - q.charged
+	q.charged, h.stateBytes = size, h.stateBytes+growth
+	if growth > 0 && h.stateBytes > h.limits.AllStateBytes {
+		h.metrics.Overflows.WithLabelValues("state").Inc()
+		return fault.LimitExceeded.Errorf("this instance has reached limits.all_state_bytes (%d)", h.limits.AllStateBytes).Retryable()
+	}
+	return nil
+}
+
+// fairly makes a read for the query. One that serves a single member takes a turn
+// of that member's connection.
+func (q *merged) fairly(ctx context.Context, p purpose, read func() error) error {
+	var only *Session
+	q.hub.mu.Lock()
+	if len(q.members) == 1 {
+		for s := range q.members {
+			only = s.session
+		}
+	}
+	q.hub.mu.Unlock()
+	if only == nil {
+		return read()
+	}
+	return only.inTurn(ctx, p, read)
 }
 
 func (q *merged) token(m mark) string { return q.hub.signer.sign(&q.key.identity, m) }

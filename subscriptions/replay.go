@@ -10,6 +10,9 @@ import (
 	"github.com/tidewire/tidewire/internal/protocol"
 )
 
+// tailBytes bounds what is encoded for one subscriber under Hub.mu.
+const tailBytes = 256 << 10
+
 // page returns the next commits in (after, upTo], from memory or else from a
 // catch-up cursor. It waits for the dispatcher to reach upTo, so that a replay
 // is never ahead of the guards. A zero upTo is wherever the dispatcher stands.
@@ -52,7 +55,11 @@ func (t *task) page(interest *fanout.Interest, after, upTo fanout.Position) (fan
 // are few and in memory. The caller holds Hub.mu.
 func (t *task) tail() (_ fanout.Batch, ok bool) {
 	page, ok := t.query.interest.Recent(t.place.at, t.hub.position)
-	return page, ok && page.To >= t.hub.position
+	size := 0
+	for _, commit := range page.Commits {
+		size += commit.Size()
+	}
+	return page, ok && page.To >= t.hub.position && size <= tailBytes
 }
 
 // sendCommit queues a replayed commit's lines, if there are any.

@@ -11,9 +11,9 @@ import (
 	"github.com/tidewire/tidewire/internal/protocol"
 )
 
-// sessionReads is how many snapshots one connection reads at a time, so that it
-// cannot take all of the instance's.
-const sessionReads = 4
+// sessionTurns is how many snapshots one connection reads at a time, and how many
+// other reads, so that it cannot take all of the instance's.
+const sessionTurns = 4
 
 // ErrDuplicateID is an error of the connection: the id names an open subscription.
 var ErrDuplicateID = errors.New("the id is already in use")
@@ -30,11 +30,11 @@ type Session struct {
 	queue *outbox.Queue
 
 	// Guarded by Hub.mu.
-	subs    []*subscription
-	syncs   []*context.CancelFunc
-	reads   int
-	changed signal // a subscription's state, or reads
-	closed  bool
+	subs               []*subscription
+	syncs              []*context.CancelFunc
+	snapshots, lookups uint8  // turns in use
+	changed            signal // a subscription's state, or the turns
+	closed             bool
 }
 
 // Open returns a session whose messages go to queue.
@@ -196,13 +196,18 @@ func (s *Session) Close() {
 	}
 }
 
-// reading calls read while it holds one of the session's turns to read.
-func (s *Session) reading(ctx context.Context, read func() error) error {
+// inTurn calls read while it holds one of the session's turns. Snapshots have
+// their own, because they last as long as the client takes to read them.
+func (s *Session) inTurn(ctx context.Context, p purpose, read func() error) error {
+	taken := &s.lookups
+	if p == forSnapshot {
+		taken = &s.snapshots
+	}
 	err := s.hub.until(ctx, func() *signal {
-		if s.reads >= sessionReads {
+		if *taken >= sessionTurns {
 			return &s.changed
 		}
-		s.reads++
+		*taken++
 		return nil
 	})
 	if err != nil {
@@ -211,7 +216,7 @@ func (s *Session) reading(ctx context.Context, read func() error) error {
 	defer func() {
 		s.hub.mu.Lock()
 		defer s.hub.mu.Unlock()
-		s.reads--
+		*taken--
 		s.changed.broadcast()
 	}()
 	return read()

@@ -66,7 +66,7 @@ func (s *stateful) replay(t *task) error {
 	if t.place.entry != 0 {
 		return nil
 	}
-	err := t.sub.session.reading(t.ctx, func() error {
+	err := t.sub.session.inTurn(t.ctx, forSnapshot, func() error {
 		return s.whenCurrent(t, func() {
 			switch {
 			case t.place.rows == s.flushed.rows:

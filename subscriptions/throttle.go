@@ -64,14 +64,18 @@ func (t *throttled) apply(at fanout.Position, changes []*fanout.Change) {
 		case s.apart.empty() && t.shared.empty() && !time.Now().Before(s.apart.notBefore):
 			t.rejoin(s)
 		default:
-			if s.apart.add(at, transitions); s.apart.bytes > t.hub.limits.StateBytes {
-				s.restart(protocol.TooFarBehind)
+			if s.apart.add(at, transitions); s.apart.bytes > tailBytes {
+				s.fallBehind() // its replay encodes that outside the lock
 			}
 		}
 	}
 	if t.shared.add(at, transitions); t.shared.bytes > t.hub.limits.StateBytes {
 		t.hub.metrics.Overflows.WithLabelValues("throttle").Inc()
 		t.abort(at, reset(protocol.TooFarBehind))
+		return
+	}
+	if err := t.charge(t.shared.bytes); err != nil {
+		t.abort(at, err)
 		return
 	}
 	t.pacer.arm(t.merged, t.flush)
@@ -88,6 +92,7 @@ func (t *throttled) flush() {
 		t.broadcast(at, outbox.NewMessage(protocol.Changes(t.tell(mark{at: at}), edits)...))
 	}
 	t.shared = net{}
+	_ = t.charge(0) // only growth fails
 
 	for _, s := range slices.Collect(maps.Keys(t.aparts)) {
 		switch {
@@ -134,7 +139,7 @@ func (t *throttled) say(line func(mark) protocol.Line) *outbox.Message {
 
 func (t *throttled) missed(task *task) (missed []*outbox.Message, ok bool, err error) {
 	tail, ok := task.tail()
-	if !ok {
+	if !ok || task.net.bytes > tailBytes {
 		return nil, false, nil
 	}
 	if err := t.collect(task, tail); err != nil {
@@ -162,13 +167,18 @@ func (t *throttled) detach(s *subscription) {
 	t.rejoin(s)
 }
 
-// replay sends nothing: the whole of it becomes one message, in missed.
+// replay gathers what was missed into one message, unless that grows large.
 func (t *throttled) replay(task *task) error {
 	page, err := task.page(t.interest, task.place.at, 0)
 	if err != nil {
 		return err
 	}
-	return t.collect(task, page)
+	if err := t.collect(task, page); err != nil || task.net.bytes <= tailBytes {
+		return err
+	}
+	lines := t.lines(page.To, task.net.transitions)
+	task.net = net{}
+	return task.sendCommit(page.To, lines)
 }
 
 func (t *throttled) collect(task *task, page fanout.Batch) error {
@@ -177,9 +187,7 @@ func (t *throttled) collect(task *task, page fanout.Batch) error {
 		if err != nil {
 			return err
 		}
-		if task.net.add(commit.At, transitions); task.net.bytes > t.hub.limits.StateBytes {
-			return reset(protocol.TooFarBehind)
-		}
+		task.net.add(commit.At, transitions)
 	}
 	task.place.at = page.To
 	return nil

@@ -240,3 +240,31 @@ func TestFrozenMongoMakesClientsStale(t *testing.T) {
 	c.Insert(t, "items", `{"_id":1}`)
 	all.ExpectOps("add 1")
 }
+
+func TestRepeatedResetsArePacedAndEnd(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Stopped: true, Config: `
+		collections:
+		  items:
+		    - allow: anyone
+		      require: {collection: notes, filter: {open: true}}`})
+	c.Instances[0].Start(t)
+	c.Instances[0].Stop(t)
+	c.Instances[0].Config.Mongo.EnableImages = false
+	c.Instances[0].Start(t)
+	c.Insert(t, "notes", `{"_id":1,"open":true}`)
+	r := readyQuery(t, c.Instances[0], `{"collection":"items"}`)
+
+	// Each update now puts the requirement in doubt. Were the pauses to add up, the
+	// last snapshot would come minutes later.
+	const updates = 200
+	feedCommand(t, c, `{"collMod":"notes","changeStreamPreAndPostImages":{"enabled":false}}`)
+	for range updates {
+		c.Update(t, "notes", `{"_id":1}`, `{"$inc":{"n":1}}`)
+	}
+	c.Insert(t, "items", `{"_id":1}`)
+	r.Check()
+	if resets := len(r.Resets()); resets < 2 || resets > updates/2 {
+		t.Errorf("%d resets for %d updates", resets, updates)
+	}
+}

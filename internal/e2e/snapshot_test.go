@@ -172,3 +172,44 @@ func readSnapshot(b *testing.B, url string, eachFrame func()) {
 		}
 	}
 }
+
+func TestAllStateHasALimit(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Config: openCollections + "\nlimits: {all_state_bytes: 150000}"})
+	c.Insert(t, "items", numbered(0, 10, bson.M{"pad": strings.Repeat("x", 10_000)})...)
+	client := c.Instances[0].Connect(t, "")
+	client.Subscribe("first", `{"collection":"items","limit":10}`).AwaitReady()
+	second := client.Subscribe("second", `{"collection":"items","limit":11}`)
+	second.Expect("reset")
+	if m := second.ExpectError("limit_exceeded"); !strings.Contains(m.Message, "limits.all_state_bytes") {
+		t.Errorf("the message %q does not name the limit", m.Message)
+	}
+	client.Send(`{"type":"unsubscribe","id":"first"}`)
+	client.Subscribe("third", `{"collection":"items","limit":11}`).Check()
+}
+
+func TestLargeThrottledReplayComesInSteps(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	first := c.Instances[0].Connect(t, "")
+	r := first.Subscribe("q", `{"collection":"items","throttleMs":50}`)
+	r.AwaitReady()
+	first.Close()
+	for n := range 20 {
+		c.Insert(t, "items", bson.M{"_id": n, "pad": strings.Repeat("x", 100<<10)})
+	}
+	c.Delete(t, "items", `{"_id":0}`)
+	r.Resume(c.Instances[0].Connect(t, ""))
+	r.Check()
+	expectResets(t, r)
+}
+
+func TestHiddenWriteDoesNotHoldBackThrottledSync(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Config: `collections: {items: [{allow: anyone, hide: [audit]}]}`})
+	r := readyQuery(t, c.Instances[0], `{"collection":"items","throttleMs":3600000}`)
+	c.Insert(t, "items", `{"_id":1}`)
+	r.ExpectOps("add 1") // starts an interval of an hour
+	c.Update(t, "items", `{"_id":1}`, `{"$set":{"audit":1}}`)
+	r.ExpectNothing()
+}

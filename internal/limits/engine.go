@@ -8,7 +8,8 @@ type Engine struct {
 	WindowRows     int           `yaml:"window_rows"`     // the largest limit, and rows in a sorted live query
 	Groups         int           `yaml:"groups"`          // groups in one query
 	StateBytes     int           `yaml:"state_bytes"`     // held by one window, group or throttle
-	Reads          int           `yaml:"reads"`           // concurrent reads against MongoDB
+	AllStateBytes  int           `yaml:"all_state_bytes"` // held by all of them together
+	Reads          int           `yaml:"reads"`           // concurrent reads against MongoDB, for each purpose
 	SnapshotTime   time.Duration `yaml:"snapshot_time"`   // MongoDB's time on one snapshot or refill
 	ReplayTime     time.Duration `yaml:"replay_time"`     // a query's wait for catch-up, before it takes a snapshot
 	CatchUpCursors int           `yaml:"catchup_cursors"` // on one instance
@@ -23,6 +24,7 @@ var defaultEngine = Engine{
 	WindowRows:     10_000,
 	Groups:         10_000,
 	StateBytes:     64 << 20,
+	AllStateBytes:  1 << 30,
 	Reads:          16,
 	SnapshotTime:   30 * time.Second,
 	ReplayTime:     15 * time.Second,

@@ -150,3 +150,5 @@ func (v *groups) Flush() ([]protocol.Edit, error) {
 	}
 	return v.flush(), nil
 }
+
+func (v *groups) Size() int { return v.bytes + v.table.bytes }

@@ -56,6 +56,9 @@ type View interface {
 
 	// Digest identifies Rows, whatever the history that led to them.
 	Digest() [16]byte
+
+	// Size returns roughly how many bytes the View holds.
+	Size() int
 }
 
 // New returns live groups if spec has a Group, and a window otherwise.
