@@ -1,0 +1,51 @@
+package main
+
+import (
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/tidewire/tidewire/loadtest/internal/bench"
+	"github.com/tidewire/tidewire/loadtest/internal/bench/rig"
+)
+
+// The load test starts this binary as each peer.
+func TestMain(m *testing.M) {
+	if slices.Contains(os.Args, "--collection") {
+		main()
+	}
+	m.Run()
+}
+
+func TestEveryPeerDeliversEverything(t *testing.T) {
+	r, err := rig.Open(t.Context(), rig.Deployment{}, rig.Programs{Peers: os.Args[0]})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer r.Close()
+	results, err := bench.Run(t.Context(), r, bench.Options{
+		Scenarios: []string{"rooms", "backlog", "mongod"}, Scale: 0.005, Repeats: 1, Window: 300 * time.Millisecond, Patience: time.Minute,
+		Dir: t.TempDir(), Tables: io.Discard, Progress: t.Output(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	var measured []string
+	for _, s := range results.Scenarios {
+		for _, f := range s.Figures {
+			measured = append(measured, f.Case)
+		}
+		for _, note := range s.Notes {
+			if strings.Contains(note, "deliveries") {
+				t.Error(note)
+			}
+		}
+	}
+	want := []string{"centrifuge, default", "centrifuge, tuned", "raw socket", "bare reader", "a stream per subscriber"}
+	if measured = slices.Compact(measured); !slices.Equal(measured, want) {
+		t.Errorf("measured %q, want %q", measured, want)
+	}
+}

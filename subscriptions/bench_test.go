@@ -1,0 +1,141 @@
+package subscriptions
+
+import (
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+	"go.mongodb.org/mongo-driver/v2/mongo"
+
+	"github.com/tidewire/tidewire/fanout"
+	"github.com/tidewire/tidewire/internal/limits"
+	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/outbox"
+	"github.com/tidewire/tidewire/internal/protocol"
+)
+
+const (
+	equality = `{"room":%[1]d}`
+	tenanted = `{"tenant":1,"room":%[1]d}`
+	ranged   = `{"room":{"$gte":%[1]d,"$lt":%[2]d}}`
+)
+
+// liveRooms is a hub with one query for each room. Its members are made live by
+// hand, so that it needs no MongoDB.
+type liveRooms struct {
+	*dispatcher
+	queues [][]*outbox.Queue // by room
+	at     fanout.Position
+	frame  []byte
+}
+
+func newLiveRooms(tb testing.TB, filter string, rooms, members int) *liveRooms {
+	lim, m, log, db := limits.Default(), metrics.New(), slog.New(slog.DiscardHandler), new(mongo.Client).Database("d")
+	feed := fanout.New(fanout.Options{DB: db, Limits: lim.Engine, Metrics: m, Log: log})
+	h := New(Options{Feed: feed, DB: db, Secrets: []string{"secret"}, Limits: lim, Metrics: m, Log: log})
+	r := &liveRooms{dispatcher: newDispatcher(h), queues: make([][]*outbox.Queue, rooms), frame: make([]byte, 64<<10)}
+	for room := range rooms {
+		plan := planOf(tb, subscribe(`"collection":"c","filter":`+fmt.Sprintf(filter, room, room+1)))
+		for range members {
+			queue := outbox.New(lim.QueueBytes, func() {})
+			s := &subscription{session: h.Open(queue), queue: queue, id: protocol.NewID("a")}
+			var err error
+			if s.query, err = h.join(plan, plan.mergeKey(), s); err != nil {
+				tb.Fatal(err)
+			}
+			s.become(live)
+			r.queues[room] = append(r.queues[room], queue)
+		}
+	}
+	return r
+}
+
+// insertInto returns the commit of a 200-byte document.
+func insertInto(tb testing.TB, room int) *fanout.Commit {
+	doc, err := bson.Marshal(bson.M{"_id": room, "tenant": 1, "room": room, "pad": strings.Repeat("x", 155)})
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return &fanout.Commit{Changes: []*fanout.Change{{Kind: fanout.Written, Collection: "c", After: doc}}}
+}
+
+func (r *liveRooms) send(c *fanout.Commit) {
+	r.at++
+	c.At = r.at
+	r.commit(c)
+}
+
+// take does the sweepers' work for a room, short of the socket.
+func (r *liveRooms) take(tb testing.TB, room int) {
+	for _, queue := range r.queues[room] {
+		if len(queue.Take(r.frame).Text) == 0 {
+			tb.Fatal("a member got nothing")
+		}
+	}
+}
+
+func TestDispatchAllocatesForTheMessageAlone(t *testing.T) {
+	// One message takes about ten. The rest is for queues that grow, and for pools, which
+	// are lossy under the race detector.
+	const runs, message = 1000, 16
+	for _, c := range []struct {
+		filter               string
+		rooms, members, room int
+		most                 float64
+	}{
+		{equality, 1, 1, 0, message},
+		{equality, 1, 100, 0, message},
+		{tenanted, 1000, 1, 7, message},
+		{ranged, 1000, 1, 7, message},
+		{equality, 1000, 1, -1, 0},
+	} {
+		r, commit := newLiveRooms(t, c.filter, c.rooms, c.members), insertInto(t, c.room)
+		if got := testing.AllocsPerRun(runs, func() { r.send(commit) }); got > c.most {
+			t.Errorf("%+v: %v allocations for one change", c, got)
+		}
+		if c.room >= 0 {
+			r.take(t, c.room)
+		}
+	}
+}
+
+// BenchmarkDispatch times one change, from its commit to one member's frame.
+func BenchmarkDispatch(b *testing.B) {
+	for _, c := range []struct {
+		name, filter string
+		rooms        int
+	}{
+		{"equality", equality, 100}, {"equality", equality, 100_000},
+		{"tenant", tenanted, 100}, {"tenant", tenanted, 100_000},
+		{"range", ranged, 100}, {"range", ranged, 10_000},
+	} {
+		b.Run(fmt.Sprint(c.name, "/", c.rooms), func(b *testing.B) {
+			r, commits := newLiveRooms(b, c.filter, c.rooms, 1), make([]*fanout.Commit, c.rooms)
+			for room := range commits {
+				commits[room] = insertInto(b, room)
+			}
+			b.ReportAllocs()
+			const stride = 7919 // one change must not warm the caches for the next
+			for room := 0; b.Loop(); room = (room + stride) % c.rooms {
+				r.send(commits[room])
+				r.take(b, room)
+			}
+		})
+	}
+}
+
+// BenchmarkBroadcast times one delivery, when a frame gathers 32 of them.
+func BenchmarkBroadcast(b *testing.B) {
+	const members, gathered = 5000, 32
+	r, commit := newLiveRooms(b, equality, 1, members), insertInto(b, 0)
+	b.ReportAllocs()
+	for b.Loop() {
+		for range gathered {
+			r.send(commit)
+		}
+		r.take(b, 0)
+	}
+	b.ReportMetric(float64(b.Elapsed())/float64(b.N*members*gathered), "ns/delivery")
+}
