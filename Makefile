@@ -3,7 +3,7 @@ GOLANGCI := .tools/bin/golangci-lint
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 NODE_MODULES := node_modules/.package-lock.json
 
-.PHONY: build test test-go test-js lint lint-go lint-js servers chromium
+.PHONY: build faults test test-go test-js lint lint-go lint-js servers chromium
 
 build:
 	go build ./cmd/tidewire
@@ -12,6 +12,7 @@ test: test-go test-js
 
 test-go: servers
 	go test -race ./...
+	go test -C loadtest/peers -race ./...
 
 # The client's tests and the browser's.
 test-js: servers chromium $(NODE_MODULES)
@@ -23,11 +24,23 @@ soak:
 	go build -o .tools/bin/tidewire ./cmd/tidewire
 	go run ./loadtest/soak --gateway .tools/bin/tidewire $(SOAK)
 
+# Flags go in FAULTS, as in: make faults FAULTS='--seeds 4,5'
+faults:
+	go run ./loadtest/faults $(FAULTS)
+
+# About 13 minutes, on a machine that is otherwise idle. For less: make bench BENCH='rooms --repeats=1'
+.PHONY: bench
+bench:
+	go build -o .tools/bin/ ./cmd/tidewire ./loadtest
+	go build -C loadtest/peers -o ../../.tools/bin/ .
+	.tools/bin/loadtest --tidewire .tools/bin/tidewire --peers .tools/bin/peers $(BENCH)
+
 lint: lint-go lint-js
 
 lint-go: .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 	@mkdir -p $(dir $(GOLANGCI)) && ln -sf ../../$< $(GOLANGCI)
 	$(GOLANGCI) run
+	cd loadtest/peers && ../../$(GOLANGCI) run
 
 lint-js: $(NODE_MODULES)
 	npm run lint

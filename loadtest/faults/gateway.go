@@ -1,0 +1,159 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"net/http"
+	"os"
+	"os/signal"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"github.com/prometheus/common/expfmt"
+	"github.com/prometheus/common/model"
+
+	"github.com/tidewire/tidewire/internal/config"
+	"github.com/tidewire/tidewire/internal/instance"
+	"github.com/tidewire/tidewire/internal/localstack"
+)
+
+// configVariable makes this program a gateway, with the config that it holds. That spares
+// a second build, and puts the gateways under the race detector whenever the run is.
+const configVariable = "FAULTS_GATEWAY_CONFIG"
+
+const (
+	secret     = "a secret for the fault run, on loopback" //nolint:gosec // It guards made-up data.
+	replayTime = 15 * time.Second
+)
+
+// The queue is small and the timeouts are short, so that a run meets them.
+const gatewayConfig = `
+listen: %[1]q
+admin_listen: %[2]q
+resume_secret: %[3]q
+auth: {hmac_secret: %[3]q}
+mongo: {uri: %[4]q, database: %[5]q, enable_images: true}
+redis: {mode: sentinel, url: %[6]q}
+limits: {replay_time: %[7]v, queue_bytes: 262144, progress_time: 2s, ping_interval: 5s, peer_timeout: 30s, drain_time: 1s}
+collections:
+  items:
+    - {allow: users, watch: true}
+  notes:
+    - allow: users
+      rows: {room: {$claim: room}}
+      hide: [secret]
+  messages:
+    - allow: users
+      rows: {room: {$claim: room}}
+      hide: [secret]
+      require: {collection: members, filter: {room: {$claim: room}, score: {$gte: %[8]d}}}
+`
+
+// serveIfGateway does what "tidewire serve" does and exits, if this process is meant to be a gateway.
+func serveIfGateway() {
+	text, ok := os.LookupEnv(configVariable)
+	if !ok {
+		return
+	}
+	if err := serve(text); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	os.Exit(0)
+}
+
+func serve(text string) error {
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	cfg, err := config.Parse([]byte(text))
+	if err != nil {
+		return err
+	}
+	inst, err := instance.Listen(cfg, slog.New(slog.NewTextHandler(os.Stderr, nil)))
+	if err != nil {
+		return err
+	}
+	return inst.Run(ctx)
+}
+
+// A gateway is one instance, in a process of its own.
+type gateway struct {
+	*localstack.Process
+	addr, admin string
+	log         lineCounter
+}
+
+func (g *gateway) start(ctx context.Context, mongoURI, redisURL string) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	text := fmt.Sprintf(gatewayConfig, g.addr, g.admin, secret, mongoURI, database, redisURL, replayTime, memberScore)
+	g.Process, err = localstack.Start(ctx, localstack.Command{
+		Path:   self,
+		Env:    []string{configVariable + "=" + text, "GORACE=halt_on_error=1"},
+		Output: &g.log,
+		Ready: func(ctx context.Context) error {
+			_, err := g.get(ctx, "/readyz")
+			return err
+		},
+	})
+	return err
+}
+
+func (g *gateway) get(ctx context.Context, path string) ([]byte, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+g.admin+path, nil)
+	if err != nil {
+		return nil, err
+	}
+	request.Close = true // the process may be another by the next request
+	response, err := http.DefaultClient.Do(request)
+	if err != nil {
+		return nil, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return nil, fmt.Errorf("%s: %s", request.URL, response.Status)
+	}
+	return io.ReadAll(response.Body)
+}
+
+// metrics returns the gauges by name.
+func (g *gateway) metrics(ctx context.Context) (map[string]float64, error) {
+	body, err := g.get(ctx, "/metrics")
+	if err != nil {
+		return nil, err
+	}
+	parser := expfmt.NewTextParser(model.UTF8Validation)
+	families, err := parser.TextToMetricFamilies(bytes.NewReader(body))
+	gauges := map[string]float64{}
+	for name, family := range families {
+		gauges[name] = family.GetMetric()[0].GetGauge().GetValue()
+	}
+	return gauges, err
+}
+
+// crash returns the gateway's last words if it is not running.
+func (g *gateway) crash() error {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Millisecond)
+	defer cancel()
+	if err := g.Wait(ctx); !errors.Is(err, context.DeadlineExceeded) {
+		return errors.Join(fmt.Errorf("the gateway at %s ended by itself:\n%s", g.addr, g.Output()), err)
+	}
+	return nil
+}
+
+type lineCounter struct {
+	out   io.Writer
+	lines atomic.Int64
+}
+
+func (c *lineCounter) Write(p []byte) (int, error) {
+	c.lines.Add(int64(bytes.Count(p, []byte("\n"))))
+	return c.out.Write(p)
+}

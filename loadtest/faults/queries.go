@@ -1,0 +1,140 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+
+	"go.mongodb.org/mongo-driver/v2/bson"
+
+	"github.com/tidewire/tidewire/loadtest/internal/history"
+)
+
+// Ordinary documents have small ids and rooms. Faults put theirs beyond, where few subscribe.
+const (
+	rooms       = 4
+	grantRooms  = 2 // in the collections with a restricting grant
+	topScore    = 1000
+	memberScore = 500 // a member of a room with this score lets its users read messages
+
+	bulkRoom, bulkID   = 50, 100_000
+	largeRoom, largeID = 60, 200_000
+	hugeRoom, hugeID   = 70, 300_000
+)
+
+func span(least, most int64) history.Range { return history.Range{Min: least, Max: most} }
+
+var (
+	everything = &history.Query{Name: "all", Collection: "items", Rooms: span(1, rooms)}
+
+	commonQueries = append([]*history.Query{
+		{Name: "room-1", Collection: "items", Rooms: span(1, 1)},
+		{Name: "room-2", Collection: "items", Rooms: span(2, 2)},
+		{Name: "rooms-2-4", Collection: "items", Rooms: span(2, 4)},
+		{Name: "high", Collection: "items", Rooms: span(1, rooms), MinScore: 300},
+		{Name: "rare", Collection: "items", Rooms: span(3, 3), MinScore: 990},
+		{Name: "throttled", Kind: history.Throttled, Collection: "items", Rooms: span(1, 3)},
+		{Name: "top-5", Kind: history.Window, Collection: "items", Rooms: span(1, 2), Limit: 5},
+		{Name: "top-40", Kind: history.Window, Collection: "items", Rooms: span(1, rooms), Limit: 40},
+		{Name: "by-room", Kind: history.Groups, Collection: "items", Rooms: span(1, rooms)},
+		{Name: "feed", Kind: history.Feed, Collection: "items", IDs: span(1, bulkID-1)},
+		{Name: pipedFeed, Kind: history.Feed, Collection: "items", IDs: span(1, 10)},
+	}, ladder(20)...)
+
+	// A client has at most one of these.
+	heavyQueries = []*history.Query{
+		{Name: "large", Collection: "items", Rooms: span(largeRoom, largeRoom)},
+		{Name: "large-feed", Kind: history.Feed, Collection: "items", IDs: span(largeID, hugeID-1)},
+		{Name: "bulk", Collection: "items", Rooms: span(bulkRoom, bulkRoom)},
+		{Name: "bulk-top", Kind: history.Window, Collection: "items", Rooms: span(bulkRoom, bulkRoom), Limit: 10},
+		{Name: "huge", Collection: "items", Rooms: span(hugeRoom, hugeRoom)},
+	}
+
+	// By the room in the client's JWT.
+	grantedQueries = map[int64][]*history.Query{1: granted(1), 2: granted(2)}
+)
+
+// pipedFeed has a stage that MongoDB must run.
+const pipedFeed = "piped-feed"
+
+// ladder returns plain queries that differ only in a range, and that most writes hit.
+func ladder(rungs int64) (queries []*history.Query) {
+	for i := range rungs {
+		queries = append(queries, &history.Query{Name: fmt.Sprint("rung-", i), Collection: "items", Rooms: span(1, rooms), MinScore: 10 * (i + 1)})
+	}
+	return queries
+}
+
+func granted(room int64) []*history.Query {
+	name, only := fmt.Sprint("-", room), span(room, room)
+	members := &history.Query{Name: "members" + name, Collection: "members", Rooms: only, MinScore: memberScore}
+	return []*history.Query{
+		{Name: "notes" + name, Collection: "notes", Rooms: only, Restricted: true},
+		{Name: "top-notes" + name, Kind: history.Window, Collection: "notes", Rooms: only, Limit: 3, Restricted: true},
+		{Name: "messages" + name, Collection: "messages", Rooms: only, Restricted: true, Requires: members},
+	}
+}
+
+func allQueries() []*history.Query {
+	return slices.Concat([]*history.Query{everything}, commonQueries, heavyQueries, grantedQueries[1], grantedQueries[2])
+}
+
+var (
+	byScore = doc("score", -1, "_id", 1)
+	byRoom  = doc("_id", "$room", "score", doc("$max", "$score"), "stamp", doc("$sum", "$stamp"), "count", doc("$sum", 1))
+)
+
+func within(r history.Range) any {
+	if r.Min == r.Max {
+		return r.Min
+	}
+	return doc("$gte", r.Min, "$lte", r.Max)
+}
+
+// request returns the message that asks for q. It leaves a restriction to the grant.
+func request(q *history.Query, token string) ([]byte, error) {
+	m := bson.M{"type": "subscribe", "id": q.Name, "collection": q.Collection}
+	if token != "" {
+		m["resume"] = token
+	}
+	if !q.Restricted && q.Kind != history.Feed {
+		m["filter"] = filter(q)
+	}
+	switch q.Kind {
+	case history.Plain:
+	case history.Throttled:
+		m["throttleMs"] = 100
+	case history.Window:
+		m["sort"], m["limit"] = byScore, q.Limit
+	case history.Groups:
+		m["group"] = byRoom
+	case history.Feed:
+		schema := doc("documentKey", doc("$exists", false))
+		pipeline := bson.A{doc("$match", doc("$or", bson.A{doc("documentKey._id", within(q.IDs)), schema}))}
+		if q.Name == pipedFeed {
+			pipeline = append(pipeline, doc("$unset", bson.A{"ns", "wallTime"}))
+		}
+		m["type"], m["pipeline"] = "watch", pipeline
+	}
+	return bson.MarshalExtJSON(m, false, false)
+}
+
+func filter(q *history.Query) bson.D {
+	return doc("room", within(q.Rooms), "score", doc("$gte", q.MinScore))
+}
+
+// aggregation returns the pipeline with which MongoDB itself answers q.
+func aggregation(q *history.Query) bson.A {
+	pipeline := bson.A{doc("$match", filter(q)), doc("$set", doc("pad", lengthOf("$pad")))}
+	if q.Restricted {
+		pipeline = append(pipeline, doc("$unset", "secret"))
+	}
+	if q.Kind == history.Groups {
+		pipeline = append(pipeline, doc("$group", byRoom))
+	}
+	if q.Kind == history.Window {
+		return append(pipeline, doc("$sort", byScore), doc("$limit", q.Limit))
+	}
+	return append(pipeline, doc("$sort", doc("_id", 1)))
+}
+
+func lengthOf(path string) bson.D { return doc("$strLenBytes", doc("$ifNull", bson.A{path, ""})) }
