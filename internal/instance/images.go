@@ -7,6 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
@@ -17,6 +18,10 @@ import (
 const (
 	mendSpacing = 250 * time.Millisecond
 	mendTimeout = 10 * time.Second
+	// collMod waits for every open transaction on the collection, and meanwhile the
+	// application's writes wait behind it. So it gives up soon, and tries ever less often.
+	lockPatience   = 500 * time.Millisecond
+	maxMendSpacing = 10 * time.Second
 	// warnSpacing keeps a collection whose images stay off from flooding the log.
 	warnSpacing = time.Minute
 )
@@ -51,24 +56,37 @@ func (m *imageMender) request(collection string) {
 
 func (m *imageMender) run(ctx context.Context) {
 	warned := map[string]time.Time{}
+	delays := &backoff.ExponentialBackOff{InitialInterval: 2 * lockPatience, MaxInterval: maxMendSpacing, Multiplier: 2, RandomizationFactor: 0.5}
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-m.kick:
 		}
+		again := false
 		for collection, suspect := range m.suspect {
 			if !suspect.Swap(false) {
 				continue
 			}
-			if err := m.mend(ctx, collection); err != nil && ctx.Err() == nil && time.Since(warned[collection]) > warnSpacing {
+			err := m.mend(ctx, collection)
+			if err != nil && ctx.Err() == nil && time.Since(warned[collection]) > warnSpacing {
 				m.log.Warn("queries on a collection are reset at each update until its images are on", "collection", collection, "error", err)
 				warned[collection] = time.Now()
 			}
+			if mongo.IsTimeout(err) {
+				m.request(collection)
+				again = true
+			}
+		}
+		pause := mendSpacing
+		if again {
+			pause = delays.NextBackOff()
+		} else {
+			delays.Reset()
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(mendSpacing):
+		case <-time.After(pause):
 		}
 	}
 }
@@ -86,6 +104,8 @@ func (m *imageMender) mend(ctx context.Context, collection string) error {
 		return err
 	}
 	m.log.Info("turning images back on", "collection", collection)
+	ctx, cancel = context.WithTimeout(ctx, lockPatience) // the driver passes this on as maxTimeMS
+	defer cancel()
 	return m.db.RunCommand(ctx, bson.D{
 		{Key: "collMod", Value: collection},
 		{Key: "changeStreamPreAndPostImages", Value: bson.M{"enabled": true}},
