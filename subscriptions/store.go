@@ -64,9 +64,7 @@ func (s *store) call(ctx context.Context, p purpose, do func(context.Context) er
 	defer s.slots[p].Release(1)
 	ctx, stop := grace.Context(ctx)
 	defer stop()
-	ctx, cancel := context.WithTimeout(ctx, s.budget+replySlack)
-	defer cancel()
-	return do(ctx)
+	return grace.Within(ctx, s.budget+replySlack, do)
 }
 
 // read runs a pipeline on the collection as it was at a position. Each document
@@ -158,6 +156,8 @@ func (s *store) explain(p purpose, err error) error {
 		return reset(protocol.CollectionChanged)
 	case server.Name == "SnapshotUnavailable":
 		return fault.Unavailable.Errorf("MongoDB cannot read a snapshot of this collection now; before 8.0 it never can if the collection is capped")
+	case server.Code == 4457011:
+		return fault.BadQuery.Errorf("MongoDB cannot plan this negated comparison on an indexed field; write it without $not or $nor")
 	case server.Name == "BadValue":
 		return fault.BadQuery.Errorf("MongoDB refused the query; a sort cannot name two fields that both hold arrays in one document")
 	}
