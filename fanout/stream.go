@@ -78,14 +78,18 @@ func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeS
 	calls, cancel := grace.Context(ctx)
 	defer cancel()
 
-	stream, err := s.open(calls, sc, start)
+	var stream *mongo.ChangeStream
+	err := grace.Within(calls, sc.patience, func(ctx context.Context) (err error) {
+		stream, err = s.open(ctx, sc, start)
+		return err
+	})
 	if err != nil {
 		return fmt.Errorf("open change stream: %w", err)
 	}
 	defer grace.Close(ctx, stream)
 
 	for id := stream.ID(); ctx.Err() == nil; {
-		if err := readReply(calls, stream, sc.patience, a); err != nil {
+		if err := grace.Within(calls, sc.patience, func(ctx context.Context) error { return readReply(ctx, stream, a) }); err != nil {
 			return fmt.Errorf("read change stream: %w", err)
 		}
 		if a.invalidated == nil && (stream.ID() != id || id == 0) {
@@ -107,8 +111,6 @@ func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeS
 }
 
 func (s source) open(ctx context.Context, sc scope, start *options.ChangeStreamOptionsBuilder) (*mongo.ChangeStream, error) {
-	ctx, cancel := context.WithTimeout(ctx, sc.patience)
-	defer cancel()
 	// Only collections are pushed down. A $match on a field saves mongod little,
 	// and would reopen the stream for every new query.
 	wanted := bson.A{bson.M{"operationType": bson.M{"$in": schemaEvents}}}
@@ -126,9 +128,7 @@ func (s source) open(ctx context.Context, sc scope, start *options.ChangeStreamO
 }
 
 // readReply feeds a with the events of exactly one reply.
-func readReply(ctx context.Context, stream *mongo.ChangeStream, patience time.Duration, a *assembler) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
+func readReply(ctx context.Context, stream *mongo.ChangeStream, a *assembler) error {
 	for stream.TryNext(ctx) {
 		if err := a.add(stream.Current); err != nil {
 			return err

@@ -75,6 +75,32 @@ func TestCounterNeitherRepeatsNorSkipsAcrossAStepDown(t *testing.T) {
 	}
 }
 
+// The driver retries these errors by itself, and would use up all the failures at once.
+func TestFailingReadsAreNotRepeatedInATightLoop(t *testing.T) {
+	t.Parallel()
+	server := stacktest.Mongo(t, localstack.MongoOptions{TestCommands: true})
+	c := testbed.Start(t, testbed.Options{Config: openCollections, MongoURI: server.URI})
+	gateway := c.Instances[0]
+	fail := func(namespace string) {
+		const majorityNotAvailableYet = 134
+		succeed(t, c.DB.Client().Database("admin").RunCommand(t.Context(), bson.D{
+			{Key: "configureFailPoint", Value: "failCommand"},
+			{Key: "mode", Value: bson.M{"times": 6}},
+			{Key: "data", Value: bson.M{"failCommands": bson.A{"aggregate"}, "namespace": c.DB.Name() + "." + namespace, "errorCode": majorityNotAvailableYet}},
+		}).Err())
+	}
+	fail("items")
+	items := gateway.Connect(t, "").Subscribe("q", allItems)
+	items.Expect("reset")
+	items.ExpectError("unavailable")
+
+	fail(streamNamespace)
+	notes := readyQuery(t, gateway, `{"collection":"notes"}`) // a new collection reopens the stream
+	gateway.AwaitLog(t, "waiting for the change stream")
+	c.Insert(t, "notes", `{"_id":1}`)
+	notes.ExpectOps("add 1")
+}
+
 func TestLargeUpdateSurvivesARestart(t *testing.T) {
 	t.Parallel()
 	c := testbed.Start(t, testbed.Options{Config: openCollections})

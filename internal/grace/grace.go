@@ -22,6 +22,19 @@ func Context(ctx context.Context) (_ context.Context, cancel func()) {
 	}
 }
 
+// Within gives a call a time limit that the driver does not see as a deadline.
+// Under a deadline it repeats a failed read without pause or end, and not just once.
+func Within(ctx context.Context, limit time.Duration, call func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(limit, func() { cancel(context.DeadlineExceeded) }).Stop()
+	err := call(ctx)
+	if err != nil && ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
+	return err
+}
+
 // Close closes a cursor even if ctx has ended. A failure is of no use to the
 // caller: the server times the cursor out.
 func Close(ctx context.Context, cursor interface{ Close(context.Context) error }) {

@@ -54,8 +54,10 @@ func connect(cfg *config.Config) (_ *stores, err error) {
 func connectMongo(cfg config.Mongo) (*mongo.Database, error) {
 	// Whatever the URI prefers: positions are only comparable on one node's timeline,
 	// and each read names its own concern.
-	client, err := mongo.Connect(options.Client().SetAppName("tidewire").ApplyURI(cfg.URI).
-		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{}))
+	opts := options.Client().SetAppName("tidewire").ApplyURI(cfg.URI).
+		SetReadPreference(readpref.Primary()).SetReadConcern(&readconcern.ReadConcern{})
+	opts.Timeout = nil // each call has its own limit too
+	client, err := mongo.Connect(opts)
 	if err != nil {
 		return nil, fmt.Errorf("mongo.uri: %w", err)
 	}
