@@ -176,7 +176,7 @@ func testRequireAmidCommit(t *testing.T, s shards) {
 		borrowed.Resume(client)
 		s.Instances[0].AwaitMetric(t, 2, "reads_total", "require")
 	})
-	borrowed.Sync()
+	client.Sync()
 	if strings.Contains(client.Received(), "before") {
 		t.Errorf("a new member got a note from before:\n%s", client.Received())
 	}
