@@ -192,7 +192,10 @@ func (c *catchUp) turn(ctx context.Context, cohort []*request) error {
 }
 
 func (r *request) add(c *Commit, size int) {
-	if r.settled() || c.At <= r.result.To || c.At > r.upTo {
+	if c.At > r.upTo {
+		c = c.omissionsAt(r.upTo)
+	}
+	if c == nil || r.settled() || c.At <= r.result.To {
 		return
 	}
 	r.result.Commits, r.result.To = append(r.result.Commits, c), c.At

@@ -94,9 +94,20 @@ func markOmitted(b Batch, collections []string) Batch {
 	}
 	for _, name := range collections {
 		marker := oversized(name)
+		marker.omitted = true
 		for _, commit := range b.Commits {
 			commit.Changes = append(commit.Changes, marker)
 		}
 	}
 	return b
+}
+
+// omissionsAt returns the marks of a detour in c as a commit at an earlier position,
+// for a reader that stops there. It returns nil if there are none.
+func (c *Commit) omissionsAt(at Position) *Commit {
+	marks := slices.DeleteFunc(slices.Clone(c.Changes), func(change *Change) bool { return !change.omitted })
+	if len(marks) == 0 {
+		return nil
+	}
+	return &Commit{At: at, Changes: marks}
 }
