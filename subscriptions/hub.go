@@ -77,7 +77,7 @@ func New(o Options) *Hub {
 	life, stop := context.WithCancel(context.Background())
 	return &Hub{
 		feed:       o.Feed,
-		store:      newStore(o.DB, o.Limits.Engine, o.Metrics),
+		store:      newStore(o.DB, o.Feed.Stale, o.Limits.Engine, o.Metrics),
 		signer:     newSigner(o.Secrets, o.DB.Name()),
 		mendImages: o.MendImages,
 		limits:     o.Limits,

@@ -43,12 +43,13 @@ const (
 type store struct {
 	db      *mongo.Database
 	budget  time.Duration
+	stale   func() (bool, <-chan struct{}) // Feed.Stale
 	slots   map[purpose]*semaphore.Weighted
 	metrics *metrics.Metrics
 }
 
-func newStore(db *mongo.Database, lim limits.Engine, m *metrics.Metrics) *store {
-	s := &store{db: db, budget: lim.SnapshotTime, slots: map[purpose]*semaphore.Weighted{}, metrics: m}
+func newStore(db *mongo.Database, stale func() (bool, <-chan struct{}), lim limits.Engine, m *metrics.Metrics) *store {
+	s := &store{db: db, stale: stale, budget: lim.SnapshotTime, slots: map[purpose]*semaphore.Weighted{}, metrics: m}
 	for _, p := range []purpose{forSnapshot, forRefill, forRequire, forPipeline} {
 		s.slots[p] = semaphore.NewWeighted(int64(lim.Reads))
 	}
@@ -72,8 +73,22 @@ func (s *store) call(ctx context.Context, p purpose, do func(context.Context) er
 func (s *store) read(ctx context.Context, p purpose, collection string, pipeline []bson.D, at fanout.Position) iter.Seq2[bson.Raw, error] {
 	return func(yield func(bson.Raw, error) bool) {
 		s.metrics.Reads.WithLabelValues(string(p)).Inc()
+		stalled := s.watchStalls()
 		if err := s.each(ctx, p, collection, pipeline, at, func(doc bson.Raw) bool { return yield(doc, nil) }); err != nil {
-			yield(nil, s.explain(p, err))
+			yield(nil, s.explain(p, err, stalled()))
+		}
+	}
+}
+
+// watchStalls returns a function that reports whether the feed has been stale since the call.
+func (s *store) watchStalls() func() bool {
+	stale, changed := s.stale()
+	return func() bool {
+		select {
+		case <-changed:
+			return true
+		default:
+			return stale
 		}
 	}
 }
@@ -142,10 +157,12 @@ func (s *store) evaluate(ctx context.Context, spec *events.Spec, in []bson.Raw) 
 
 // explain turns the failures that have a defined outcome into it. MongoDB's own
 // text may quote a document, so none of it is passed on.
-func (s *store) explain(p purpose, err error) error {
+func (s *store) explain(p purpose, err error, stalled bool) error {
 	server, ok := errors.AsType[mongo.CommandError](err)
 	switch {
 	case !ok:
+	case server.Name == "MaxTimeMSExpired" && stalled: // the wait for a majority counts too, and is not the query's fault
+		return fault.Unavailable.Errorf("MongoDB stalled during the read; try again")
 	case server.Name == "MaxTimeMSExpired":
 		return fault.LimitExceeded.Errorf("the read took longer than limits.snapshot_time (%v); add an index for the query, or narrow it", s.budget)
 	case server.Name == "SnapshotTooOld" && p == forSnapshot:
