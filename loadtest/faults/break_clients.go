@@ -39,7 +39,7 @@ func (t turn) slowReaders(ctx context.Context) error {
 		defer c.stalled.Store(false)
 	}
 	for range 6 {
-		if err := t.fill(ctx, largeRoom, largeID, 4, 256<<10); err != nil {
+		if err := t.fill(ctx, 4, 256<<10); err != nil {
 			return err
 		}
 	}
@@ -55,7 +55,7 @@ func (t turn) halfOpen(ctx context.Context) error {
 }
 
 func (t turn) cutSnapshots(ctx context.Context) error {
-	if err := t.fill(ctx, largeRoom, largeID, 8, 128<<10); err != nil {
+	if err := t.fill(ctx, 8, 128<<10); err != nil {
 		return err
 	}
 	return t.cut(ctx, append(t.some(), t.largeReaders()...), func(m *history.Message) bool { return m.Type == "snapshot" }, func(clients []*client) error {
@@ -69,7 +69,7 @@ func (t turn) cutSnapshots(ctx context.Context) error {
 
 func (t turn) cutCommits(ctx context.Context) error {
 	return t.cut(ctx, t.largeReaders(), func(m *history.Message) bool { return m.More }, func([]*client) error {
-		return t.fill(ctx, largeRoom, largeID, 8, 128<<10)
+		return t.fill(ctx, 8, 128<<10)
 	})
 }
 

@@ -41,12 +41,23 @@ func (t turn) hugeDocument(ctx context.Context) error {
 	return errors.Join(t.clear(ctx, hugeRoom), t.endure(ctx))
 }
 
+// hugeTransaction has a collection to itself, which is far cheaper to drop than to empty.
 func (t turn) hugeTransaction(ctx context.Context) error {
-	return errors.Join(t.fill(ctx, bulkRoom, bulkID, 10_000, 0), t.endure(ctx), t.clear(ctx, bulkRoom))
+	end := t.truth.Excuse("images_missing") // a second attempt deletes from the new collection
+	defer func() { end(history.After(time.Now())) }()
+	if err := errors.Join(t.fillIn(ctx, bulk, 1, 1, 10_000, 0), t.endure(ctx)); err != nil {
+		return err
+	}
+	return t.writers.insist(ctx, "the drop", func(ctx context.Context) error { return t.db.Collection(bulk).Drop(ctx) })
 }
 
-// fill replaces the documents of a room in one transaction.
-func (t turn) fill(ctx context.Context, room, firstID int64, count, size int) error {
+// fill replaces the documents in largeRoom.
+func (t turn) fill(ctx context.Context, count, size int) error {
+	return t.fillIn(ctx, items.name, largeRoom, largeID, count, size)
+}
+
+// fillIn replaces the documents of a room in one transaction.
+func (t turn) fillIn(ctx context.Context, name string, room, firstID int64, count, size int) error {
 	var docs bson.A
 	for i := range int64(count) {
 		docs = append(docs, append(doc("_id", firstID+i), t.padded(room, size)...))
@@ -54,7 +65,7 @@ func (t turn) fill(ctx context.Context, room, firstID int64, count, size int) er
 	return t.writers.insist(ctx, "a large transaction", func(ctx context.Context) error {
 		return t.writers.inSession(ctx, func(ctx context.Context) error {
 			_, err := mongo.SessionFromContext(ctx).WithTransaction(ctx, func(ctx context.Context) (any, error) {
-				collection := t.db.Collection(items.name)
+				collection := t.db.Collection(name)
 				if _, err := collection.DeleteMany(ctx, doc("room", room)); err != nil {
 					return nil, err
 				}

@@ -37,6 +37,7 @@ type client struct {
 
 	// Orders from faults.
 	away     atomic.Bool // do not connect
+	settling atomic.Bool // do not move on, which would hide a subscription that is stuck
 	stalled  atomic.Bool // do not read
 	forget   atomic.Bool // drop the tokens before the next connection
 	abandon  atomic.Bool // leave the connection open, and make another
@@ -134,7 +135,11 @@ func (c *client) connect(run context.Context) error {
 	defer hangUp()
 	c.hangUp.Store(&hangUp)
 	if len(c.homes) > 1 {
-		defer time.AfterFunc(time.Duration(c.rng.ExpFloat64()*float64(meanStay)), hangUp).Stop()
+		defer time.AfterFunc(time.Duration(c.rng.ExpFloat64()*float64(meanStay)), func() {
+			if !c.settling.Load() {
+				hangUp()
+			}
+		}).Stop()
 	}
 	dialing, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()

@@ -43,6 +43,8 @@ limits: {replay_time: %[7]v, queue_bytes: 262144, progress_time: 2s, ping_interv
 collections:
   items:
     - {allow: users, watch: true}
+  bulk:
+    - allow: users
   notes:
     - allow: users
       rows: {room: {$claim: room}}

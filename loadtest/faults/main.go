@@ -22,7 +22,7 @@ type settings struct {
 	Seeds   []uint64 `default:"1,2,3" help:"One run for each. Three consecutive seeds try every fault alone."`
 	Faults  int      `default:"70" help:"The least number of faults in each run."`
 	Rounds  []string `help:"Run only these rounds, such as kill-leader,step-down+slow-readers."`
-	Clients int      `default:"30" help:"Clients, each with about 25 subscriptions."`
+	Clients int      `default:"40" help:"Clients, each with about 25 subscriptions."`
 	Rate    int      `default:"25" help:"Commits a second."`
 	Logs    string   `help:"Keep the gateways' logs in this folder." type:"existingdir"`
 }

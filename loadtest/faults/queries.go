@@ -16,7 +16,7 @@ const (
 	topScore    = 1000
 	memberScore = 500 // a member of a room with this score lets its users read messages
 
-	bulkRoom, bulkID   = 50, 100_000
+	bulk               = "bulk" // the collection of the huge transaction
 	largeRoom, largeID = 60, 200_000
 	hugeRoom, hugeID   = 70, 300_000
 )
@@ -36,7 +36,7 @@ var (
 		{Name: "top-5", Kind: history.Window, Collection: "items", Rooms: span(1, 2), Limit: 5},
 		{Name: "top-40", Kind: history.Window, Collection: "items", Rooms: span(1, rooms), Limit: 40},
 		{Name: "by-room", Kind: history.Groups, Collection: "items", Rooms: span(1, rooms)},
-		{Name: "feed", Kind: history.Feed, Collection: "items", IDs: span(1, bulkID-1)},
+		{Name: "feed", Kind: history.Feed, Collection: "items", IDs: span(1, largeID-1)},
 		{Name: pipedFeed, Kind: history.Feed, Collection: "items", IDs: span(1, 10)},
 	}, ladder(20)...)
 
@@ -44,8 +44,8 @@ var (
 	heavyQueries = []*history.Query{
 		{Name: "large", Collection: "items", Rooms: span(largeRoom, largeRoom)},
 		{Name: "large-feed", Kind: history.Feed, Collection: "items", IDs: span(largeID, hugeID-1)},
-		{Name: "bulk", Collection: "items", Rooms: span(bulkRoom, bulkRoom)},
-		{Name: "bulk-top", Kind: history.Window, Collection: "items", Rooms: span(bulkRoom, bulkRoom), Limit: 10},
+		{Name: "bulk", Collection: bulk, Rooms: span(1, 1)},
+		{Name: "bulk-top", Kind: history.Window, Collection: bulk, Rooms: span(1, 1), Limit: 10},
 		{Name: "huge", Collection: "items", Rooms: span(hugeRoom, hugeRoom)},
 	}
 

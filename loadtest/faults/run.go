@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"math/rand/v2"
+	"os"
 	"sync"
 	"time"
 
@@ -18,10 +19,10 @@ import (
 // What must hold after each round. The limits leave room for a busy machine, and the
 // report gives what was measured.
 const (
-	patience     = 90 * time.Second // for any one thing to come right
-	mostLogLines = 50               // from one gateway in one round
-	mostMemory   = 2 << 30          // resident in one gateway
-	mostDialRate = 200              // connections a second to Redis and its sentinels, from all gateways
+	patience     = 2 * time.Minute // for any one thing to come right
+	mostLogLines = 50              // from one gateway in one round
+	mostMemory   = 2 << 30         // resident in one gateway
+	mostDialRate = 200             // connections a second to Redis and its sentinels, from all gateways
 )
 
 // A run is one seed on a deployment of its own.
@@ -132,6 +133,10 @@ func (r *run) playRound(ctx context.Context, faults round, rng *rand.Rand) error
 
 // settle waits until every client has caught up, and the gateways share one stream.
 func (r *run) settle(ctx context.Context) error {
+	for _, c := range r.clients {
+		c.settling.Store(true)
+		defer c.settling.Store(false)
+	}
 	now, err := r.oracle.now(ctx)
 	if err != nil {
 		return err
@@ -250,10 +255,14 @@ func eventually(ctx context.Context, what string, try func(context.Context) erro
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	var last error
+	notice := time.Now().Add(patience / 6)
 	_, err := backoff.Retry(ctx, func() (struct{}, error) {
-		attempt, cancel := context.WithTimeout(ctx, patience/3)
+		attempt, cancel := context.WithTimeout(ctx, patience/2)
 		defer cancel()
-		last = try(attempt)
+		if last = try(attempt); last != nil && ctx.Err() == nil && time.Now().After(notice) {
+			fmt.Fprintf(os.Stderr, "         still waiting for %s: %v\n", what, last)
+			notice = time.Now().Add(patience / 6)
+		}
 		return struct{}{}, last
 	}, backoff.WithBackOff(backoff.NewConstantBackOff(50*time.Millisecond)))
 	if err != nil {
