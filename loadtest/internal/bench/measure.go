@@ -24,7 +24,8 @@ const (
 	drainRate      = "updates/s"
 	mongodCPU      = "mongod's CPU, % of a core"
 	resets         = "resets"
-	cursors        = "catch-up cursors"
+	cursors        = "most catch-up cursors seen"
+	opened         = "change streams opened"
 	overflows      = "full queues"
 	redisTraffic   = "KiB/s to each follower"
 )
@@ -151,10 +152,16 @@ func storm(ctx context.Context, t *trial) error {
 		return err
 	}
 
-	peak := t.watchPeak(ctx, "tidewire_catchup_cursors")
-	err := t.join(ctx, t.servers, tokens, t.clients)
-	mostCursors := peak()
+	// Sampling can miss a short-lived cursor. MongoDB's own count cannot.
+	before, err := t.rig.StreamsOpened(ctx)
 	if err != nil {
+		return err
+	}
+	peak := t.watchPeak(ctx, "tidewire_catchup_cursors")
+	joinErr := t.join(ctx, t.servers, tokens, t.clients)
+	mostCursors := peak()
+	after, err := t.rig.StreamsOpened(ctx)
+	if err := errors.Join(joinErr, err); err != nil {
 		return err
 	}
 	reset := 0
@@ -166,6 +173,7 @@ func storm(ctx context.Context, t *trial) error {
 	t.add(joinSeconds, t.joinTime.Seconds())
 	t.add(resets, float64(reset))
 	t.add(cursors, mostCursors)
+	t.add(opened, float64(after-before))
 	return t.check(t.await(ctx, t.Patience))
 }
 

@@ -52,7 +52,7 @@ func (v variant) followedBy(instances int) variant {
 func (b *bench) scenarios() []scenario {
 	return []scenario{
 		b.broadcast(), b.smallRooms(), b.idle(), b.backlog(), b.latency(), b.storm(), b.stalled(), b.mongod(),
-		b.queries(), b.kinds(), b.growth(), b.redis(),
+		b.kinds(), b.growth(), b.redis(), b.queries(),
 	}
 }
 
@@ -123,7 +123,9 @@ func (b *bench) storm() scenario {
 		cases: []variant{under(l, tidewire)[0].followedBy(1)}, measure: storm,
 		judge: func(s *report.Scenario) {
 			for _, f := range s.Figures {
-				s.AtMost(f.Measure+", in the worst run", f.Max, map[string]float64{joinSeconds: 10, resets: 0, cursors: 4}[f.Measure])
+				if limit, ok := map[string]float64{joinSeconds: 10, resets: 0, cursors: 4}[f.Measure]; ok {
+					s.AtMost(f.Measure+", in the worst run", f.Max, limit)
+				}
 			}
 		},
 	}

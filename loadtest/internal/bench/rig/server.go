@@ -46,11 +46,11 @@ func (r *Rig) Start(ctx context.Context, c Contender) ([]*Server, error) {
 	if !r.Local() {
 		return []*Server{{URL: d.URL, adminURL: d.AdminURL}}, nil
 	}
-	env := []string{"TIDEWIRE_MONGO_URI=" + d.MongoURI, "TIDEWIRE_MONGO_DATABASE=" + d.Database}
-	command := localstack.Command{Path: r.programs.Peers, Args: append([]string{"--collection", Collection}, c.Peer...), Env: env}
+	command := localstack.Command{Path: r.programs.Peers, Args: append([]string{"--collection", Collection}, c.Peer...)}
+	command.Env = []string{"TIDEWIRE_MONGO_URI=" + d.MongoURI, "TIDEWIRE_MONGO_DATABASE=" + d.Database}
 	if c.Peer == nil {
 		command.Path, command.Args = r.programs.Tidewire, []string{"serve", "--config", r.config}
-		command.Env = append(env, "TIDEWIRE_RESUME_SECRET=resume"+d.JWTSecret, "TIDEWIRE_AUTH_HMAC_SECRET="+d.JWTSecret, "TIDEWIRE_REDIS_URL=")
+		command.Env = append(command.Env, "TIDEWIRE_RESUME_SECRET=resume"+d.JWTSecret, "TIDEWIRE_AUTH_HMAC_SECRET="+d.JWTSecret, "TIDEWIRE_REDIS_URL=")
 	}
 	if c.Followers > 0 {
 		command.Env = append(command.Env, "TIDEWIRE_REDIS_URL="+r.redisURL, "TIDEWIRE_REDIS_NAMESPACE="+rand.Text())
@@ -152,6 +152,13 @@ func (s *Server) get(ctx context.Context, path string) (string, error) {
 	}
 	body, err := io.ReadAll(response.Body)
 	return string(body), err
+}
+
+// StreamsOpened returns how many change streams MongoDB has been asked for.
+func (r *Rig) StreamsOpened(ctx context.Context) (int64, error) {
+	status, err := r.db.RunCommand(ctx, map[string]int{"serverStatus": 1}).Raw()
+	opened, _ := status.Lookup("metrics", "aggStageCounters", "$changeStream").AsInt64OK()
+	return opened, err
 }
 
 // MongoCPU returns the seconds that the local mongod has used. It needs Linux.
