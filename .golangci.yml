@@ -64,6 +64,9 @@ linters:
       # A loop that reads until some message comes has nothing to do in its body.
       - path: _test\.go$
         text: "^empty-block"
+      # The driver has no other way to send maxTimeMS with an aggregation.
+      - linters: [staticcheck]
+        text: "(?s)SA1019: .*SetCustom is deprecated"
       # These errors are named after the protocol's codes, and read as fault.Forbidden.
       - path: ^internal/fault/
         linters: [errname]
