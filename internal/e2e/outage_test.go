@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/redis/go-redis/v9"
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -190,16 +191,12 @@ func TestMassUpdateThatNobodyWantsIsNotKept(t *testing.T) {
 		}
 		updated <- err
 	}()
-	stacktest.Eventually(t, func() error {
+	for pace := time.Tick(100 * time.Millisecond); len(updated) == 0; <-pace {
 		for _, client := range clients {
 			client.Send(`{"type":"ping"}`)
 			client.Expect("", "pong")
 		}
-		if len(updated) == 0 {
-			return errors.New("the update has not ended")
-		}
-		return nil
-	})
+	}
 	succeed(t, <-updated)
 	for _, r := range results {
 		r.ExpectOps(`add "mine"`)
