@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -325,9 +326,21 @@ func TestPausedInstanceThatRedisDropsCatchesUp(t *testing.T) {
 
 	succeed(t, process.Pause())
 	admin, written := redisClient(t, server), 0
+	id := regexp.MustCompile(`instance=(\w+)`).FindStringSubmatch(process.Output())[1]
+	channels, err := admin.PubSubChannels(t.Context(), "*:"+id).Result()
+	succeed(t, err)
+	pad := strings.Repeat("x", 512<<10)
 	stacktest.Eventually(t, func() error {
-		c.Insert(t, "items", bson.M{"_id": written, "pad": strings.Repeat("x", 768<<10)})
+		c.Insert(t, "items", bson.M{"_id": written, "pad": pad})
 		written++
+		// A leader soon forgets a silent instance, perhaps before its buffer is full.
+		// The filler is small, since Valkey does not count large messages.
+		filler := admin.Pipeline()
+		for range 256 {
+			filler.Publish(t.Context(), channels[0], pad[:4<<10])
+		}
+		_, err := filler.Exec(t.Context())
+		succeed(t, err)
 		stats, err := admin.Info(t.Context(), "stats").Result()
 		if strings.Contains(stats, "client_output_buffer_limit_disconnections:0") {
 			return errors.New("the paused subscriber has not been dropped")

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cenkalti/backoff/v5"
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 	"golang.org/x/sync/errgroup"
@@ -227,7 +228,11 @@ func testShardChurn(t *testing.T, s shards) {
 		})
 	}
 	writers.Go(func() error {
-		return s.DB.Client().Database("admin").RunCommand(ctx, s.moveRange("items", bson.MinKey{}, -15, "shard1")).Err()
+		// A migration gives up if transactions keep it from its lock for too long.
+		_, err := backoff.Retry(ctx, func() (bson.Raw, error) {
+			return s.DB.Client().Database("admin").RunCommand(ctx, s.moveRange("items", bson.MinKey{}, -15, "shard1")).Raw()
+		}, backoff.WithMaxTries(8))
+		return err
 	})
 	for n := range 2 {
 		newcomers := s.subscribeAll(s.Instances[n%2].Connect(t, ""))

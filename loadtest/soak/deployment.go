@@ -118,8 +118,8 @@ func (d *deployment) addGateway(ctx context.Context, program, config string) err
 		*addr = port.Addr()
 	}
 	process, err := localstack.Start(ctx, localstack.Command{
-		Path: program,
-		Args: []string{"serve", "--config", config, "--log-level", "warn"},
+		Path:   program,
+		Args:   []string{"serve", "--config", config, "--log-level", "warn"},
 		Env:    []string{"TIDEWIRE_LISTEN=" + g.addr, "TIDEWIRE_ADMIN_LISTEN=" + g.adminAddr},
 		Output: os.Stderr,
 		Ready: func(ctx context.Context) error {

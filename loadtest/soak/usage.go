@@ -140,11 +140,11 @@ func (d *deployment) scrape(ctx context.Context) (map[string]float64, error) {
 		}
 		for name, family := range families {
 			for _, m := range family.GetMetric() {
-				key := name
+				key := []string{name}
 				for _, label := range m.GetLabel() {
-					key += " " + label.GetValue()
+					key = append(key, label.GetValue())
 				}
-				series[key] += m.GetCounter().GetValue() + m.GetGauge().GetValue()
+				series[strings.Join(key, " ")] += m.GetCounter().GetValue() + m.GetGauge().GetValue()
 			}
 		}
 	}
