@@ -50,7 +50,7 @@ func (t turn) onPrimary(ctx context.Context, do func(primary *localstack.Node, s
 func (t turn) stepDown(ctx context.Context) error {
 	return t.onPrimary(ctx, func(primary *localstack.Node, _ []*localstack.Node) error {
 		err := t.direct[primary].Database("admin").RunCommand(ctx, doc("replSetStepDown", 5, "secondaryCatchUpPeriodSecs", 2, "force", true)).Err()
-		if failure, ok := errors.AsType[mongo.ServerError](err); err != nil && !(ok && failure.HasErrorCode(10107)) { // NotWritablePrimary
+		if failure, ok := errors.AsType[mongo.ServerError](err); err != nil && (!ok || !failure.HasErrorCode(10107)) { // NotWritablePrimary
 			return err
 		}
 		return t.endure(ctx)

@@ -27,7 +27,7 @@ import (
 const configVariable = "FAULTS_GATEWAY_CONFIG"
 
 const (
-	secret     = "a secret for the fault run, on loopback" //nolint:gosec // It guards made-up data.
+	secret     = "a secret for the fault run, on loopback"
 	replayTime = 15 * time.Second
 )
 

@@ -23,7 +23,7 @@ const (
 )
 
 // A Violation is a broken guarantee.
-type Violation struct {
+type Violation struct { //nolint:errname // The word says it.
 	Guarantee Guarantee
 	Detail    string
 	History   []string // from the subscription's last token to the message at fault

@@ -253,7 +253,7 @@ func (c *Client) deliver(s *subscription, cl *claim) *Violation {
 	case s.token == "":
 		return violated(Exact, "changes came before the first ready")
 	case cl.to > cl.from:
-	case s.last.Type == m.Type && !(slices.Equal(s.last.Changes, m.Changes) && slices.Equal(s.last.Events, m.Events)):
+	case s.last.Type == m.Type && (!slices.Equal(s.last.Changes, m.Changes) || !slices.Equal(s.last.Events, m.Events)):
 		return violated(Whole, "the commit at %v came as two messages", cl.to)
 	default:
 		return violated(Once, "the commit at %v came again", cl.to)
