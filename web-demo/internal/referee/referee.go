@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/corentings/chess/v2"
 )
@@ -39,8 +40,13 @@ var reasons = map[chess.Method]string{
 	chess.InsufficientMaterial: "insufficient material",
 }
 
+// rules serialises the use of package chess, which parses positions in global buffers.
+var rules sync.Mutex
+
 // Start returns the board before the first move.
 func Start() Board {
+	rules.Lock()
+	defer rules.Unlock()
 	b := Board{Moves: []string{}}
 	b.show(chess.StartingPosition())
 	return b
@@ -52,6 +58,8 @@ func (b *Board) WhiteToMove() bool { return strings.Contains(b.FEN, " w ") }
 // Play makes a move given in UCI notation. Threefold repetition and the fifty-move rule end the
 // game without a claim, which also bounds its length.
 func (b *Board) Play(uci string) error {
+	rules.Lock()
+	defer rules.Unlock()
 	setup, err := chess.FEN(b.FEN)
 	if err != nil {
 		return fmt.Errorf("read the stored position: %w", err)
