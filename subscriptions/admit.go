@@ -36,7 +36,7 @@ func (t *task) admit() error {
 			err = t.locate(s)
 		case old != q:
 			old.leave(s)
-			if s.owed == "" {
+			if s.owed == "" && old.key != key {
 				s.owed = protocol.AccessChanged
 			}
 		}

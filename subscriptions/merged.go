@@ -130,6 +130,8 @@ func (q *merged) abort(at fanout.Position, err error) {
 	reason, isReset := errors.AsType[reset](err)
 	for _, s := range slices.Collect(maps.Keys(q.members)) {
 		switch {
+		case isReset && s.resumesBeyond(at):
+			s.readmit("")
 		case isReset:
 			s.readmit(protocol.Reason(reason))
 		case q.feed != nil && (s.began >= at || s.state != live && s.place.at < at):

@@ -115,6 +115,12 @@ func (s *subscription) readmit(reason protocol.Reason) {
 	s.dropGuard()
 }
 
+// resumesBeyond reports whether the client came with a token from at or later, as it
+// may from an instance that is further on, and has been sent nothing since.
+func (s *subscription) resumesBeyond(at fanout.Position) bool {
+	return s.origin != nil && s.owed == "" && s.began >= at
+}
+
 func (s *subscription) dropGuard() {
 	if s.guard != nil {
 		s.guard.close()

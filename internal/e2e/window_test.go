@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -11,6 +12,7 @@ import (
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
+	"github.com/tidewire/tidewire/internal/stacktest"
 	"github.com/tidewire/tidewire/internal/testbed"
 )
 
@@ -226,4 +228,32 @@ func TestWindowFaultsEndOnlyTheirOwnSubscription(t *testing.T) {
 		awaitRefusal(t, client.Subscribe("late", `{"collection":"scores",`+tc.fields+`}`), tc.code, tc.words)
 		bystander.Check()
 	}
+}
+
+func TestLaggingInstanceDoesNotResetAWindowThatIsPastTheDrop(t *testing.T) {
+	const top = `{"collection":"items","sort":{"_id":1},"limit":3}`
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	lagging := c.Instances[0]
+	c.Insert(t, "items", `{"_id":1}`)
+	stayed := readyQuery(t, lagging, top)
+
+	release := holdGetMores(t, c, streamNamespace, func() {})
+	succeed(t, c.DB.Collection("items").Drop(t.Context()))
+	c.Insert(t, "items", `{"_id":2}`)
+	current := c.Add(t, openCollections)
+	current.Start(t)
+	moved := readyQuery(t, current, top)
+	moved.Resume(lagging.Connect(t, ""))
+	stacktest.Eventually(t, func() error {
+		if status := expectPage(t, lagging.AdminAddr, "/status.json", http.StatusOK); !strings.Contains(status, `"subscribers":2`) {
+			return fmt.Errorf("the window has not been joined: %s", status)
+		}
+		return nil
+	})
+	release()
+
+	moved.Check()
+	expectResets(t, moved)
+	stayed.Check()
+	expectResets(t, stayed, "collection_changed")
 }

@@ -17,7 +17,7 @@ func TestMain(m *testing.M) {
 func TestShortRun(t *testing.T) {
 	got, err := runSeeds(t.Context(), settings{
 		Seeds: []uint64{1}, Clients: 8, Rate: 20,
-		Rounds: []string{"kill-leader+lose-messages", "step-down+freeze-redis+reconnect-all"},
+		Rounds: []string{"kill-leader+lose-messages+rename", "step-down+freeze-redis+reconnect-all"},
 	}, t.Output())
 	if err != nil {
 		t.Fatal(err)
