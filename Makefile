@@ -8,11 +8,15 @@ NODE_MODULES := node_modules/.package-lock.json
 build:
 	go build ./cmd/tidewire
 
+# With one set of flags for the linter, the tests and the programs that they start,
+# every package is compiled once.
+lint-go test-go test-js: export GOFLAGS += -race
+
 test: test-go test-js
 
 test-go: servers
-	go test -race ./...
-	go test -C loadtest/peers -race ./...
+	go test ./...
+	go test -C loadtest/peers ./...
 
 # The client's tests and the browser's.
 test-js: servers chromium $(NODE_MODULES)
@@ -29,6 +33,16 @@ test-versions:
 soak:
 	go build -o .tools/bin/tidewire ./cmd/tidewire
 	go run ./loadtest/soak --gateway .tools/bin/tidewire $(SOAK)
+
+# Each fuzz target in turn. For longer: make fuzz FUZZTIME=10m
+FUZZTIME := 1m
+.PHONY: fuzz
+fuzz:
+	@set -e; for package in $$(go list ./...); do \
+		for target in $$(go test -list '^Fuzz' $$package | grep '^Fuzz'); do \
+			go test -run '^$$' -fuzz "^$$target$$" -fuzztime $(FUZZTIME) $$package; \
+		done; \
+	done
 
 # Flags go in FAULTS, as in: make faults FAULTS='--seeds 4,5'
 faults:
@@ -52,9 +66,8 @@ lint-js: $(NODE_MODULES)
 	npm run lint
 	npm run typecheck
 
-# -race shares its compiled packages with the tests.
 servers:
-	go run -race ./internal/localstack/install
+	go run ./internal/localstack/install
 
 chromium:
 	@.ci/chromium
