@@ -18,17 +18,18 @@ const (
 const (
 	tidewire = "Tidewire"
 	stock    = "centrifuge, default"
-	tuned    = "centrifuge, tuned"
-	tunedMax = "centrifuge, tuned, longer delay"
+	tuned    = "centrifuge, tuned, 25 ms"
+	tunedMax = "centrifuge, tuned, 40 ms"
 	raw      = "raw socket"
 	bare     = "bare reader"
 	streams  = "a stream per subscriber"
 )
 
+// With a write delay of 10 ms, or of 50 and more, centrifuge holds a lower rate than with these.
 var peers = map[string][]string{
 	stock:    {"centrifuge"},
-	tuned:    {"centrifuge", "--write-delay=50ms"},
-	tunedMax: {"centrifuge", "--write-delay=90ms"},
+	tuned:    {"centrifuge", "--write-delay=25ms"},
+	tunedMax: {"centrifuge", "--write-delay=40ms"},
 	raw:      {"raw"},
 	bare:     {"bare"},
 	streams:  {"streams"},

@@ -38,30 +38,34 @@ func highestRung(from int, walk bool, holds func(rung int) (bool, error)) (int, 
 // searchRate finds the highest rate at which every delivery arrives, with p99 within the limit.
 func searchRate(ctx context.Context, t *trial) error {
 	var best, failure outcome
-	warm, behind := false, false
-	from, walk := t.lastRung[t.name]
-	rung, err := highestRung(max(0, from), walk, func(rung int) (bool, error) {
+	behind := false
+	try := func(rate float64) (bool, error) {
 		if behind { // what is left of the last overload must not count against this rate
 			t.close()
 			if err := t.open(ctx); err != nil {
 				return false, err
 			}
 		}
-		if behind || !warm {
-			if err := t.warm(ctx); err != nil {
-				return false, err
-			}
+		if _, err := t.drive(ctx, rate, t.Window/3, t.Window/3); err != nil { // buffers grow to suit the rate
+			return false, err
 		}
-		rate := rateAt(rung) * t.Scale
 		o, err := t.drive(ctx, rate, t.Window, 2*p99Limit)
 		fmt.Fprintf(t.Progress, "  %.0f writes/s: p99 %.0f ms, %d clients short, server %.2f cores\n", rate, millis(o.P99), o.Wrong, o.cpuMicros()/1e6/o.elapsed.Seconds())
-		warm, behind = true, o.Wrong > 0
-		if behind || o.P99 > p99Limit {
+		if behind = o.Wrong > 0; behind || o.P99 > p99Limit {
 			failure = o
 			return false, err
 		}
 		best = o
 		return true, err
+	}
+	from, walk := t.lastRung[t.name]
+	rung, err := highestRung(max(0, from), walk, func(rung int) (bool, error) {
+		rate := rateAt(rung) * t.Scale
+		held, err := try(rate)
+		if held || behind || err != nil {
+			return held, err
+		}
+		return try(rate) // one hiccup of the machine must not decide the search
 	})
 	if err != nil {
 		return err
