@@ -21,8 +21,8 @@ import (
 // close frame.
 const closeGrace = 3 * time.Second
 
-// conn is one client. It has one goroutine, which reads, and one timer. The
-// sweepers do its writing.
+// conn is one client. It has one timer, and one goroutine while there is something
+// to read. The sweepers do its writing.
 type conn struct {
 	server  *Server
 	socket  *socket.Socket
@@ -75,7 +75,7 @@ func (s *Server) startConn(sock *socket.Socket, address netip.Addr) {
 	if !s.roster.add(c) {
 		c.end(drained, errDraining)
 	}
-	go c.read()
+	sock.Await(c.read)
 }
 
 // send queues a reply. The reader bounds these: it waits while the queue is full.

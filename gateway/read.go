@@ -15,10 +15,8 @@ import (
 // the work of parsing it grows with its size.
 const messageUnit = 4 << 10
 
-// read waits for input and handles it. Handling grows a goroutine's stack, so
-// it leaves the next wait to a fresh one.
-func (c *conn) read() {
-	err := c.socket.Wait()
+// read handles the input that has come, and has itself called for the next.
+func (c *conn) read(err error) {
 	if err == nil {
 		err = c.readBurst()
 	}
@@ -26,7 +24,7 @@ func (c *conn) read() {
 		c.readFailed(err)
 		return
 	}
-	go c.read()
+	c.socket.Await(c.read)
 }
 
 func (c *conn) readBurst() error {

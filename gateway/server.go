@@ -156,22 +156,30 @@ func (s *Server) state() state {
 // and the clients are told to come back and are closed. It closes the
 // listeners, of which admin may be nil. The Hub should outlive it.
 func (s *Server) Run(ctx context.Context, public, admin net.Listener) error {
+	sockets, err := socket.Listener(public)
+	if err != nil {
+		if admin != nil {
+			err = errors.Join(err, admin.Close())
+		}
+		return errors.Join(err, public.Close())
+	}
+
 	// These outlast ctx, because clients are served until they are closed.
 	var workers sync.WaitGroup
 	working, stop := context.WithCancel(context.WithoutCancel(ctx))
 	defer workers.Wait()
 	defer stop()
-	for range runtime.GOMAXPROCS(0) {
+	// Sweepers use all the time that they are given, so leave a core to the stream that feeds them.
+	for range max(1, runtime.GOMAXPROCS(0)-1) {
 		workers.Go(func() { s.line.Sweep(working, socket.HeaderBytes+socket.MaxFrameBytes) })
 	}
 	workers.Go(func() { s.announceStaleness(working) })
 
 	listeners, ctx := errgroup.WithContext(ctx)
-	public = socket.Listener(public)
 	if s.tls != nil {
-		public = tls.NewListener(public, s.tls)
+		sockets = tls.NewListener(sockets, s.tls)
 	}
-	listeners.Go(func() error { return s.serve(working, public, s.public, s.limits.HandshakeTimeout) })
+	listeners.Go(func() error { return s.serve(working, sockets, s.public, s.limits.HandshakeTimeout) })
 	if admin != nil {
 		workers.Go(func() { s.page.Record(working) })
 		// pprof extends this for the length of a profile.

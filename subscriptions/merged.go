@@ -13,6 +13,9 @@ import (
 	"github.com/tidewire/tidewire/internal/route"
 )
 
+// fanMembers is the audience from which an outbox.Fan is worth its memory.
+const fanMembers = 32
+
 // merged is one effective query, shared by all subscriptions that have it. It
 // lives while it has members. Its plan's Requires are not its business: each
 // member has a guard of its own.
@@ -28,6 +31,7 @@ type merged struct {
 	// Guarded by Hub.mu.
 	members    map[*subscription]struct{}
 	live       []*subscription
+	fan        outbox.Fan
 	backlog    backlog
 	hits       hits
 	changed    signal          // a member left, or the engine's position or snapshot moved
@@ -179,11 +183,15 @@ func (q *merged) token(m mark) string { return q.hub.signer.sign(&q.key.identity
 // broadcast queues the message for a commit for each live member that is not
 // past it. A member whose queue is full falls behind instead.
 func (q *merged) broadcast(at fanout.Position, m *outbox.Message) {
+	fanned := len(q.live) >= fanMembers
+	if fanned {
+		q.fan.Post(m)
+	}
 	sent := 0
 	for _, s := range slices.Backward(q.live) { // because falling behind moves the last member here
 		switch {
 		case s.place.at >= at || s.apart != nil:
-		case s.queue.Offer(s.id, m):
+		case fanned && q.fan.Offer(s.queue, s.id, &s.seat), !fanned && s.queue.Offer(s.id, m):
 			sent++
 		default:
 			s.fallBehind()
@@ -206,6 +214,7 @@ func (q *merged) tell(m mark) string {
 // tick keeps the tokens of an idle query young.
 func (q *merged) tick() {
 	q.engine.tidy()
+	q.fan.Rest()
 	if q.idleTicks++; q.idleTicks < progressTicks || len(q.live) == 0 {
 		return
 	}

@@ -33,7 +33,8 @@ type subscription struct {
 	// The dispatcher reads these for every delivery.
 	queue *outbox.Queue
 	id    protocol.ID
-	place place  // not kept up while live: it then only marks commits to skip
+	place place // not kept up while live: it then only marks commits to skip
+	seat  outbox.Seat
 	apart *apart // set while a throttled member cannot share the others' messages
 
 	session *Session
@@ -77,6 +78,7 @@ func (s *subscription) become(st state) {
 	}
 	switch q := s.query; {
 	case s.state == live:
+		s.queue.Leave(&s.seat)
 		q.engine.detach(s)
 		last := len(q.live) - 1
 		q.live[s.slot], q.live[last].slot = q.live[last], s.slot

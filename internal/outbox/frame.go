@@ -27,6 +27,7 @@ func (q *Queue) Take(buf []byte) Frame {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 
+	q.vacate()
 	f := Frame{Text: buf[:0:len(buf)], Continues: q.rest != nil}
 	if f.Continues {
 		q.takeFragment(&f, q.rest)

@@ -20,6 +20,7 @@ type Queue struct {
 
 	mu      sync.Mutex
 	list    *list // nil while empty, so that an idle connection holds none
+	seat    *Seat // whose lines come after the list's
 	bytes   int
 	line    int    // lines of the first entry that were taken
 	rest    []byte // the unsent end of a line that is larger than a frame
@@ -94,6 +95,12 @@ func (q *Queue) pushAndUnlock(e entry) {
 		q.mu.Unlock()
 		return
 	}
+	q.vacate()
+	q.push(e)
+	q.unlockAndWake()
+}
+
+func (q *Queue) push(e entry) {
 	if q.list == nil {
 		q.list = lists.Get().(*list)
 	}
@@ -104,7 +111,6 @@ func (q *Queue) pushAndUnlock(e entry) {
 	}
 	l.entries = append(l.entries, e)
 	q.bytes += e.cost()
-	q.unlockAndWake()
 }
 
 // pop removes the first entry.
@@ -198,6 +204,7 @@ func (q *Queue) Close(last *Message) {
 		q.mu.Unlock()
 		return
 	}
+	q.vacate()
 	q.closed, q.last = true, last
 	q.notify()
 	q.unlockAndWake()

@@ -47,7 +47,7 @@ var (
 	ErrTooLarge = errors.New("message too large")
 )
 
-// Socket is one WebSocket. Wait, Buffered, Read and Close belong to one
+// Socket is one WebSocket. Await, Buffered, Read and Close belong to one
 // goroutine at a time, and so do Writable and Write. The rest is safe for
 // concurrent use.
 type Socket struct {
@@ -56,22 +56,40 @@ type Socket struct {
 	stream       stream
 	wire         *wire
 	messageBytes int
+	then         func(error) // Await's
+	place        place
 }
 
-// Wait blocks until Read has something to read. It needs less stack than Read,
-// so an idle connection waits here. It consumes the answers to Ping.
-func (s *Socket) Wait() error {
+// Await returns at once, and calls then on a new goroutine when Read has something
+// to read or would fail. It consumes the answers to Ping.
+//
+// Handling a message grows a goroutine's stack, so an idle socket keeps none. Where it
+// cannot be parked, it has a fresh one.
+func (s *Socket) Await(then func(error)) {
+	if s.then = then; !s.park() {
+		go s.wait()
+	}
+}
+
+// park refuses a socket whose descriptor may not show its input, as under TLS.
+func (s *Socket) park() bool {
+	return s.stream.Conn == net.Conn(s.wire) && s.stream.early == nil && !s.Buffered() && s.wire.lot.park(s)
+}
+
+func (s *Socket) wait() {
 	const pongBytes = 6 // two of header and four of mask
 	for {
 		header, err := s.in.Peek(2)
-		if err != nil {
-			return err
+		pong := err == nil && header[0] == finalBit|opPong && header[1] == maskBit
+		if pong {
+			_, err = s.in.Discard(pongBytes)
 		}
-		if header[0] != finalBit|opPong || header[1] != maskBit {
-			return nil
+		if err != nil || !pong {
+			s.then(err)
+			return
 		}
-		if _, err := s.in.Discard(pongBytes); err != nil {
-			return err
+		if s.park() {
+			return
 		}
 	}
 }
@@ -105,9 +123,10 @@ func (s *Socket) refill() {
 	s.stream.allowance.Store(2*int64(s.messageBytes) + 4096)
 }
 
-// Interrupt makes Wait and Read fail, now and until Close.
+// Interrupt makes Await and Read fail, now and until Close.
 func (s *Socket) Interrupt() {
 	_ = s.wire.SetReadDeadline(time.Unix(1, 0)) // fails only if already closed
+	s.wire.lot.evict(s)
 }
 
 // Writable reports whether all that was written has reached the kernel. If not,
@@ -162,7 +181,10 @@ func (s *Socket) Close(code websocket.StatusCode, reason string) {
 func (s *Socket) CloseNow() { _ = s.ws.CloseNow() }
 
 // Sever cuts the connection, which ends a Close that is waiting for the peer.
-func (s *Socket) Sever() { _ = s.wire.Close() }
+func (s *Socket) Sever() {
+	_ = s.wire.Close()
+	s.wire.lot.evict(s)
+}
 
 // stream is the connection, above TLS, as the library sees it.
 type stream struct {

@@ -30,7 +30,9 @@ func listen(t testing.TB) (*httptest.Server, <-chan *Socket) {
 		}
 		accepted <- s
 	}))
-	server.Listener = Listener(server.Listener)
+	var err error
+	server.Listener, err = Listener(server.Listener)
+	must(t, err)
 	t.Cleanup(server.Close)
 	return server, accepted
 }
@@ -76,6 +78,13 @@ func clientFrame(first byte, payload string) string {
 }
 
 func payload(size int, fill byte) []byte { return bytes.Repeat([]byte{fill}, HeaderBytes+size) }
+
+// awaited is what Await will say.
+func awaited(s *Socket) <-chan error {
+	outcome := make(chan error, 1)
+	s.Await(func(err error) { outcome <- err })
+	return outcome
+}
 
 func must(t testing.TB, err error) {
 	t.Helper()
@@ -138,14 +147,14 @@ func TestReadLimitsAndClose(t *testing.T) {
 			{websocket.MessageText, testLimit + 1, ErrTooLarge},
 		} {
 			must(t, client.Write(ctx, c.kind, make([]byte, c.size)))
-			must(t, s.Wait())
+			must(t, <-awaited(s))
 			if _, err := s.Read(); !errors.Is(err, c.want) {
 				t.Fatalf("%d bytes of %v: got %v, want %v", c.size, c.kind, err, c.want)
 			}
 		}
 		s.Interrupt()
-		if s.Wait() == nil {
-			t.Fatal("Wait was not interrupted")
+		if <-awaited(s) == nil {
+			t.Fatal("Await was not interrupted")
 		}
 		closed := make(chan struct{})
 		go func() { defer close(closed); s.Close(4000, "why") }()
@@ -163,7 +172,7 @@ func TestBytesThatCameWithTheHandshakeAreKept(t *testing.T) {
 	long := strings.Repeat("x", 125)
 	s, _ := dialRaw(t, clientFrame(finalBit|opText, long)+clientFrame(finalBit|opPong, "")+clientFrame(finalBit|opText, "two"))
 	for _, want := range []string{long, "two"} {
-		must(t, s.Wait())
+		must(t, <-awaited(s))
 		if got, err := s.Read(); string(got) != want {
 			t.Fatalf("got %q (%v), want %q", got, err, want)
 		}
@@ -179,7 +188,7 @@ func TestFramesThatMakeNoMessageAreBounded(t *testing.T) {
 		s, client := dialRaw(t, "")
 		_, err := io.WriteString(client, frames+clientFrame(finalBit|opText, "reached"))
 		must(t, err)
-		if err = s.Wait(); err == nil {
+		if err = <-awaited(s); err == nil {
 			_, err = s.Read()
 		}
 		if !errors.Is(err, ErrTooLarge) {

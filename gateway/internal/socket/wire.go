@@ -16,16 +16,30 @@ var errBacklog = errors.New("the peer asks for replies and does not read them")
 
 // Listener wraps ln so that its connections can become Sockets. TLS goes on top
 // of the result.
-func Listener(ln net.Listener) net.Listener { return listener{ln} }
+func Listener(ln net.Listener) (net.Listener, error) {
+	idle, err := newLot()
+	if err != nil {
+		return nil, err
+	}
+	return listener{ln, idle}, nil
+}
 
-type listener struct{ net.Listener }
+type listener struct {
+	net.Listener
+	lot *lot
+}
+
+func (l listener) Close() error {
+	l.lot.close()
+	return l.Listener.Close()
+}
 
 func (l listener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
 	}
-	return &wire{Conn: conn}, nil
+	return &wire{Conn: conn, lot: l.lot}, nil
 }
 
 // wire is a connection whose Write, once detached, never blocks. What the
@@ -33,6 +47,7 @@ func (l listener) Accept() (net.Conn, error) {
 // lies below TLS, because a TLS connection cannot take up a write that failed.
 type wire struct {
 	net.Conn
+	lot   *lot
 	moved atomic.Bool // the peer read on after the kernel's buffer had filled
 
 	mu        sync.Mutex

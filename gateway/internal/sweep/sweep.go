@@ -1,16 +1,23 @@
 // Package sweep owns the goroutines that write to sockets. A connection with
 // something to send waits its turn in one line and then sends all that has
-// gathered, so frames grow with the load and no timer adds delay.
+// gathered, so frames grow with the load and no timer delays a quiet connection.
 package sweep
 
 import (
 	"context"
 	"sync"
+	"time"
 )
 
-// turnSize is how many connections a sweeper takes at once. Waking a thread
-// costs about as much as a write, so a short line is left to one sweeper.
-const turnSize = 32
+const (
+	// turnSize is how many connections a sweeper takes at once. Waking a thread
+	// costs about as much as a write, so a short line is left to one sweeper.
+	turnSize = 32
+	// A line that never runs dry would take all of a core, to send smaller frames.
+	// So a sweeper rests after a stint, which leaves time to whatever shares the machine.
+	stint = 3 * time.Millisecond
+	rest  = time.Millisecond
+)
 
 // Flusher is a connection.
 type Flusher interface {
@@ -59,7 +66,7 @@ func (l *Line) call() {
 	}
 }
 
-// Sweep serves the line until ctx ends. Run one for each core.
+// Sweep serves the line until ctx ends. Several may run at once.
 func (l *Line) Sweep(ctx context.Context, bufBytes int) {
 	buf := make([]byte, bufBytes)
 	turn := make([]Flusher, 0, turnSize)
@@ -69,11 +76,15 @@ func (l *Line) Sweep(ctx context.Context, bufBytes int) {
 			return
 		case <-l.work:
 		}
+		began := time.Now()
 		for turn = l.take(turn); len(turn) > 0; turn = l.take(turn) {
 			for _, f := range turn {
 				f.Flush(buf)
 			}
-			clear(turn)
+			if clear(turn); time.Since(began) > stint {
+				time.Sleep(rest)
+				began = time.Now()
+			}
 		}
 	}
 }
