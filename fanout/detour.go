@@ -36,7 +36,8 @@ func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error
 				b = markOmitted(b, omitted)
 			}
 			sc.after, wanted = b.To, emit(b)
-			return wanted && (omitted == nil || b.To < until)
+			// The event may stand at until, and a stream that opens there would meet it again.
+			return wanted && (omitted == nil || b.To <= until)
 		})
 		if omitted = nil; err == nil {
 			continue

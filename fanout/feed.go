@@ -77,6 +77,9 @@ func New(o Options) *Feed {
 		batches: make(chan Batch, 1),
 		started: make(chan struct{}),
 	}
+	for _, cause := range []string{gapMissed, gapSilence} { // an alert on a series' growth needs its zero
+		o.Metrics.Gaps.WithLabelValues(cause)
+	}
 	if o.Redis != nil {
 		f.bus = newBus(o, id)
 	}

@@ -7,6 +7,8 @@ import (
 
 	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo/options"
+
+	"github.com/tidewire/tidewire/internal/grace"
 )
 
 const (
@@ -123,11 +125,13 @@ func (f *Feed) judgeHealth(context.Context) {
 // measureOplog reads the age of the oldest entry. The privilege for that is
 // optional, and mongos has no oplog, so a failure just reads as unknown.
 func (f *Feed) measureOplog(ctx context.Context) {
-	ctx, cancel := context.WithTimeout(ctx, oplogInterval)
-	defer cancel()
+	var oldest bson.Raw
+	_ = grace.Within(ctx, oplogInterval, func(ctx context.Context) (err error) {
+		oldest, err = f.source.db.Client().Database("local").Collection("oplog.rs").
+			FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"$natural": 1}).SetProjection(bson.M{"ts": 1})).Raw()
+		return err
+	})
 	var window time.Duration
-	oldest, _ := f.source.db.Client().Database("local").Collection("oplog.rs").
-		FindOne(ctx, bson.M{}, options.FindOne().SetSort(bson.M{"$natural": 1}).SetProjection(bson.M{"ts": 1})).Raw()
 	if first, err := timestampAt(oldest, "ts"); err == nil {
 		window = max(f.history.position().Sub(first), 0)
 	}

@@ -52,6 +52,8 @@ func (m *moves) overtaker(c *Change) *arrival {
 		c.Collection + "\x00" + string(documentKey.Lookup("_id").Value)
 	r := m.arrivals[key]
 	switch {
+	case r != nil && c.at == r.at && c.Kind == Unimaged: // no image tells, but the time is the arrival's own
+		return nil
 	case r != nil && r.latest != maphash.Bytes(imageSeed, c.Before):
 		return r
 	case r != nil:

@@ -24,6 +24,10 @@ func TestAssemblerPutsAMoveInOrder(t *testing.T) {
 		}
 		return marshal(t, event)
 	}
+	bare := marshal(t, bson.M{
+		"operationType": "update", "clusterTime": bson.Timestamp{T: 10, I: 1}, "ns": bson.M{"coll": "c"},
+		"lsid": bson.M{"id": 1}, "txnNumber": int64(1), "documentKey": bson.D{{Key: "_id", Value: 1}, {Key: "k", Value: 2}},
+	})
 	for name, test := range map[string]struct {
 		start  uint32
 		events []bson.Raw
@@ -33,6 +37,7 @@ func TestAssemblerPutsAMoveInOrder(t *testing.T) {
 		"the insert comes first":   {9, []bson.Raw{half("insert", 10, 2), half("delete", 11, 1)}, "10:delete 10:insert"},
 		"both shards also update":  {9, []bson.Raw{half("insert", 10, 2), half("update", 10, 2), half("update", 11, 1), half("delete", 11, 1)}, "10:update 10:delete 10:insert 10:update"},
 		"one shard undoes its own": {9, []bson.Raw{half("insert", 10, 2), half("delete", 10, 2)}, "10:insert 10:delete"},
+		"an update has no images":  {9, []bson.Raw{half("insert", 10, 2), bare}, "10:insert 10:unimaged"},
 		"a stream starts between":  {10, []bson.Raw{half("insert", 10, 2), half("delete", 11, 1)}, ""},
 		"the delete is too late":   {9, []bson.Raw{half("insert", 10, 2), half("delete", 12, 1)}, "10:insert 12:unimaged"},
 	} {

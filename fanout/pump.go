@@ -22,6 +22,12 @@ const (
 	aheadBytes = 32 << 20
 )
 
+// The causes of a gap, as its metric names them.
+const (
+	gapMissed  = "missed"
+	gapSilence = "silence"
+)
+
 // role says where an instance's batches come from.
 type role uint8
 
@@ -144,7 +150,7 @@ func (p *pump) onClaim(ctx context.Context, c claim) {
 	}
 	p.rejoin(ctx)
 	if p.role == following && len(p.ahead) > 0 {
-		p.repair(ctx, "missed")
+		p.repair(ctx, gapMissed)
 	}
 }
 
@@ -202,7 +208,7 @@ func (p *pump) onTick(ctx context.Context) {
 
 	switch {
 	case p.role == following && p.ticks-p.followed > silenceTicks:
-		p.repair(ctx, "silence")
+		p.repair(ctx, gapSilence)
 	case p.role == leading && p.ticks-p.streamed <= stallTicks:
 		p.leader.heartbeat(now)
 	}

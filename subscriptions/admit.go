@@ -47,7 +47,7 @@ func (t *task) admit() error {
 	case err != nil:
 		return err
 	case plan.feed != nil && plan.feed.Remote():
-		_, err = t.hub.store.evaluate(t.ctx, plan.feed, nil) // has MongoDB check the pipeline
+		_, err = t.evaluate(nil) // has MongoDB check the pipeline
 		return err
 	case replays && t.guard != nil:
 		return t.guard.heldSince(t)

@@ -130,6 +130,15 @@ func (f *feed) evaluate(ctx context.Context, e *evaluation) error {
 	})
 }
 
+// evaluate runs the feed's pipeline for one subscriber, in a turn of its connection.
+func (t *task) evaluate(events []bson.Raw) (results []bson.Raw, err error) {
+	err = t.sub.session.inTurn(t.ctx, forPipeline, func() (err error) {
+		results, err = t.hub.store.evaluate(t.ctx, t.query.feed, events)
+		return err
+	})
+	return results, err
+}
+
 func (f *feed) position() fanout.Position { return f.backlog.before(f.hub.position) }
 
 func (f *feed) say(line func(mark) protocol.Line) *outbox.Message {
@@ -197,7 +206,7 @@ func (f *feed) replay(t *task) error {
 		ends = append(ends, len(events))
 	}
 	if f.feed.Remote() && events != nil {
-		if events, err = f.hub.store.evaluate(t.ctx, f.feed, events); err != nil {
+		if events, err = t.evaluate(events); err != nil {
 			failure = err
 		}
 	}

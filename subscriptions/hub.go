@@ -22,6 +22,7 @@ import (
 	"github.com/tidewire/tidewire/fanout"
 	"github.com/tidewire/tidewire/internal/limits"
 	"github.com/tidewire/tidewire/internal/metrics"
+	"github.com/tidewire/tidewire/internal/protocol"
 	"github.com/tidewire/tidewire/internal/route"
 )
 
@@ -74,6 +75,9 @@ type Hub struct {
 
 // New returns a hub that has not started.
 func New(o Options) *Hub {
+	for _, reason := range protocol.Reasons { // an alert on a series' growth needs its zero
+		o.Metrics.Resets.WithLabelValues(string(reason))
+	}
 	life, stop := context.WithCancel(context.Background())
 	return &Hub{
 		feed:       o.Feed,

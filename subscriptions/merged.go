@@ -161,15 +161,17 @@ func (q *merged) charge(size int) error {
 	return nil
 }
 
-// fairly makes a read for the query. One that serves a single member takes a turn
-// of that member's connection.
+// fairly makes a read for the query. One that serves a single connection takes a
+// turn of that connection.
 func (q *merged) fairly(ctx context.Context, p purpose, read func() error) error {
 	var only *Session
 	q.hub.mu.Lock()
-	if len(q.members) == 1 {
-		for s := range q.members {
-			only = s.session
+	for s := range q.members {
+		if only != nil && only != s.session {
+			only = nil
+			break
 		}
+		only = s.session
 	}
 	q.hub.mu.Unlock()
 	if only == nil {

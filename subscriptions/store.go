@@ -180,14 +180,3 @@ func (s *store) explain(p purpose, err error, stalled bool) error {
 	}
 	return fmt.Errorf("%s read: %w", p, err)
 }
-
-// logFailure notes why a subscription ended as unavailable, at most once a second.
-// The caller holds mu.
-func (h *Hub) logFailure(err error) {
-	h.failureLog.Do(func() {
-		if server, ok := errors.AsType[mongo.CommandError](err); ok && server.Code != 0 {
-			err = fmt.Errorf("MongoDB error %d (%s)", server.Code, server.Name)
-		}
-		h.log.Warn("a subscription failed, and its client was told to retry", "error", err)
-	})
-}

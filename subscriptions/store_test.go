@@ -1,11 +1,16 @@
 package subscriptions
 
 import (
+	"context"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidewire/tidewire/internal/fault"
+	"github.com/tidewire/tidewire/internal/limits"
 )
 
 func TestReadThatTimesOutInAStallMayBeRetried(t *testing.T) {
@@ -30,4 +35,27 @@ func TestReadThatTimesOutInAStallMayBeRetried(t *testing.T) {
 			t.Errorf("%s: got %+v, want %s", tc.name, *got, tc.want)
 		}
 	}
+}
+
+func TestReadsAreCappedForEachPurpose(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newStore(nil, nil, limits.Engine{Reads: 2, SnapshotTime: time.Hour}, nil)
+		var running atomic.Int32
+		finish := make(chan struct{})
+		read := func(context.Context) error {
+			running.Add(1)
+			<-finish
+			return nil
+		}
+		for _, p := range []purpose{forSnapshot, forSnapshot, forSnapshot, forSnapshot, forRequire} {
+			go func() { _ = s.call(t.Context(), p, read) }()
+		}
+		if synctest.Wait(); running.Load() != 3 {
+			t.Errorf("%d reads have begun, want two snapshots and the access check", running.Load())
+		}
+		close(finish)
+		if synctest.Wait(); running.Load() != 5 {
+			t.Errorf("%d reads were made, want all 5", running.Load())
+		}
+	})
 }

@@ -3,8 +3,11 @@ package subscriptions
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
+
+	"go.mongodb.org/mongo-driver/v2/mongo"
 
 	"github.com/tidewire/tidewire/fanout"
 	"github.com/tidewire/tidewire/internal/fault"
@@ -152,4 +155,15 @@ func (s *subscription) end() {
 	}
 	s.session.subs = slices.DeleteFunc(s.session.subs, func(other *subscription) bool { return other == s })
 	s.session.hub.metrics.Subscriptions.Dec()
+}
+
+// logFailure notes why a subscription ended as unavailable, at most once a second.
+// The caller holds mu, which must not wait for the log's reader.
+func (h *Hub) logFailure(err error) {
+	h.failureLog.Do(func() {
+		if server, ok := errors.AsType[mongo.CommandError](err); ok && server.Code != 0 {
+			err = fmt.Errorf("MongoDB error %d (%s)", server.Code, server.Name)
+		}
+		h.spawn(func() { h.log.Warn("a subscription failed, and its client was told to retry", "error", err) })
+	})
 }

@@ -8,7 +8,7 @@ import (
 )
 
 type serveCmd struct {
-	Config string `default:"tidewire.yaml" help:"The config file (default: ${default})." placeholder:"FILE"`
+	Config string `default:"tidewire.yaml" env:"TIDEWIRE_CONFIG" help:"The config file (default: ${default})." placeholder:"FILE"`
 }
 
 func (*serveCmd) Help() string {

@@ -120,6 +120,10 @@ func TestBuiltBinaryServes(t *testing.T) {
 		})
 	}
 
+	t.Run("the environment names the config", func(t *testing.T) {
+		startServe(t, binary, stacktest.MongoURI(t), stacktest.Database(t), "TIDEWIRE_CONFIG=elsewhere.yaml").expectExit(t, 1, "elsewhere.yaml")
+	})
+
 	t.Run("a second signal cuts the drain short", func(t *testing.T) {
 		db := stacktest.Database(t)
 		s := startServe(t, binary, stacktest.MongoURI(t), db, enableImages)

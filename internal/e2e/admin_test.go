@@ -148,7 +148,7 @@ func TestAlertsAndDocsNameRealMetrics(t *testing.T) {
 
 	metric := regexp.MustCompile(`\btidewire_([a-z_]+?)(?:_bucket)?\b`)
 	named := metric.FindAllStringSubmatch(alerts+manual, -1)
-	series := regexp.MustCompile(`tidewire_(?:closes|refusals)_total\{[^}]*\}`).FindAllString(alerts, -1)
+	series := regexp.MustCompile(`tidewire_[a-z_]+_total\{[^}]*\}`).FindAllString(alerts, -1)
 	if len(named) == 0 || len(series) == 0 {
 		t.Fatal("the patterns found nothing to check")
 	}

@@ -265,3 +265,16 @@ func TestUnsubscribedIsTheLastMessage(t *testing.T) {
 		}
 	}
 }
+
+func TestObjectIdDoesNotMatchItsHexString(t *testing.T) {
+	t.Parallel()
+	const hex = "0123456789abcdef01234567"
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	byID := readyQuery(t, c.Instances[0], `{"collection":"items","filter":{"owner":{"$oid":"`+hex+`"}}}`)
+	byText := readyQuery(t, c.Instances[0], `{"collection":"items","filter":{"owner":"`+hex+`"}}`)
+	c.Insert(t, "items", `{"_id":1,"owner":{"$oid":"`+hex+`"}}`)
+	c.Insert(t, "items", `{"_id":2,"owner":"`+hex+`"}`)
+	byID.ExpectOps("add 1")
+	byText.ExpectOps("add 2")
+	byID.ExpectNothing()
+}

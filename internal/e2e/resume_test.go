@@ -213,3 +213,14 @@ func TestResumeStormSharesFewCursors(t *testing.T) {
 	}
 	c.AwaitChangeStreams(t, 1)
 }
+
+func TestReplayThatTakesTooLongGivesASnapshot(t *testing.T) {
+	t.Parallel()
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	r := readyQuery(t, c.Instances[0], `{"collection":"items"}`)
+	c.Instances[0].Stop(t)
+	c.Insert(t, "items", `{"_id":1}`)
+	r.Resume(c.Add(t, `limits: {replay_time: 1ns}`).Connect(t, ""))
+	r.Check()
+	expectResets(t, r, "too_far_behind")
+}

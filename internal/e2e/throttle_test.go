@@ -7,6 +7,8 @@ import (
 	"testing"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
+
 	"github.com/tidewire/tidewire/internal/testbed"
 )
 
@@ -74,4 +76,37 @@ func scoreWrites(t *testing.T, c *testbed.Cluster, commands ...string) func(cont
 		}
 		return nil
 	}
+}
+
+func TestNewcomerToABusyThrottledQuerySettles(t *testing.T) {
+	t.Parallel()
+	const query = `{"collection":"items","throttleMs":300}`
+	c := testbed.Start(t, testbed.Options{Config: openCollections})
+	first := readyQuery(t, c.Instances[0], query)
+	// Each round is more than a member may hold apart from the others.
+	round := func(n int) {
+		for id := range 4 {
+			c.Update(t, "items", bson.M{"_id": id}, bson.M{"$set": bson.M{"n": n}})
+		}
+	}
+	for id := range 4 {
+		c.Insert(t, "items", bson.M{"_id": id, "pad": strings.Repeat("x", 50<<10)})
+	}
+	first.Check()
+	round(-1)
+	late := readyQuery(t, c.Instances[0], query)
+	for n, calm := 0, 0; calm < 3; n++ {
+		if n == 30 {
+			t.Fatal("the newcomer keeps falling behind")
+		}
+		round(n)
+		first.Check()
+		seen := len(late.Applied)
+		if late.Check(); slices.ContainsFunc(late.Applied[seen:], func(m testbed.Message) bool { return m.Type == "syncing" }) {
+			calm = 0
+		} else {
+			calm++
+		}
+	}
+	expectResets(t, late)
 }

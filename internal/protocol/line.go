@@ -106,6 +106,9 @@ const (
 	ImagesMissing     Reason = "images_missing"
 )
 
+// Reasons lists them all.
+var Reasons = []Reason{Initial, HistoryLost, TooFarBehind, TokenMismatch, CollectionChanged, AccessChanged, ImagesMissing}
+
 // Reset starts a snapshot.
 func Reset(reason Reason) Line {
 	return begin("reset", fieldBytes).str("reason", string(reason)).end()
