@@ -1,13 +1,10 @@
 package fanout
 
 import (
-	"errors"
-	"fmt"
 	"iter"
 	"time"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 )
 
 // Batch is a stretch of history. It holds every commit that hits a followed key
@@ -77,8 +74,8 @@ func (c *Change) Affects(collection string) bool {
 	return c.Collection == collection || c.RenamedTo == collection || c.Collection == ""
 }
 
-// Router finds values by collection and document, as route.Table and route.Index do.
-type Router[T any] interface {
+// router finds values by collection and document, as route.Table and route.Index do.
+type router[T any] interface {
 	Hits(collection string, doc bson.Raw, visit func(T))
 	All(collection string, visit func(T))
 	Collections() iter.Seq[string]
@@ -87,7 +84,7 @@ type Router[T any] interface {
 // Route visits every value in r that c may concern, some more than once. The
 // leader, the history and the queries all route by this one rule, so none of
 // them can drop a change that the next one needs.
-func Route[T any](r Router[T], c *Change, visit func(T)) {
+func Route[T any](r router[T], c *Change, visit func(T)) {
 	switch c.Kind {
 	case Written:
 		if c.Before != nil {
@@ -105,89 +102,4 @@ func Route[T any](r Router[T], c *Change, visit func(T)) {
 			}
 		}
 	}
-}
-
-// oversizedType is the operationType of the event behind an Oversized change,
-// which crosses Redis like any other.
-const oversizedType = "tidewire.oversized"
-
-func oversized(collection string) *Change {
-	ns := bsoncore.NewDocumentBuilder().AppendString("coll", collection).Build()
-	event := bsoncore.NewDocumentBuilder().AppendString("operationType", oversizedType).AppendDocument("ns", ns).Build()
-	return &Change{Kind: Oversized, Collection: collection, Event: bson.Raw(event)}
-}
-
-// parseChange reads a change event in one pass. The result points into event.
-func parseChange(event bson.Raw) (*Change, error) {
-	c := &Change{Event: event}
-	var operation string
-	var from, to bsoncore.Document
-	err := eachField(event, func(field bsoncore.Element) {
-		switch value := field.Value(); string(field.KeyBytes()) {
-		case "operationType":
-			operation, _ = value.StringValueOK()
-		case "clusterTime":
-			seconds, increment, _ := value.TimestampOK()
-			c.at = positionOf(seconds, increment)
-		case "wallTime":
-			c.Committed, _ = value.TimeOK()
-		case "txnNumber":
-			c.InTransaction = true
-		case "ns":
-			from, _ = value.DocumentOK()
-		case "to":
-			to, _ = value.DocumentOK()
-		case "fullDocument":
-			doc, _ := value.DocumentOK()
-			c.After = bson.Raw(doc)
-		case "fullDocumentBeforeChange":
-			doc, _ := value.DocumentOK()
-			c.Before = bson.Raw(doc)
-		}
-	})
-	if err != nil {
-		return nil, fmt.Errorf("parse change event: %w", err)
-	}
-	c.Collection, _ = from.Lookup("coll").StringValueOK()
-	if to != nil && to.Lookup("db").Equal(from.Lookup("db")) {
-		c.RenamedTo, _ = to.Lookup("coll").StringValueOK()
-	}
-
-	switch operation {
-	case "insert":
-	case "update", "replace":
-		if c.Before == nil || c.After == nil {
-			c.Kind = Unimaged
-		}
-	case "delete":
-		if c.Before == nil {
-			c.Kind = Unimaged
-		}
-	case "drop", "rename", "dropDatabase":
-		c.Kind = Replaced
-	case "invalidate":
-		c.invalidates = true
-	case oversizedType:
-		c.Kind = Oversized
-	default:
-		c.Kind = Altered
-	}
-	return c, nil
-}
-
-var errMalformed = errors.New("malformed BSON")
-
-func eachField(doc bson.Raw, visit func(bsoncore.Element)) error {
-	if len(doc) < 5 {
-		return errMalformed
-	}
-	for rest := []byte(doc[4 : len(doc)-1]); len(rest) > 0; {
-		field, after, ok := bsoncore.ReadElement(rest)
-		if !ok {
-			return errMalformed
-		}
-		visit(field)
-		rest = after
-	}
-	return nil
 }

@@ -138,16 +138,3 @@ func (f *Feed) measureOplog(ctx context.Context) {
 	f.metrics.OplogWindow.Set(window.Seconds())
 	f.health.update(func(s *Status) { s.OplogWindow = window })
 }
-
-// every calls do at once and then at each interval, until ctx ends.
-func every(ctx context.Context, interval time.Duration, do func(context.Context)) {
-	ticker := time.NewTicker(interval)
-	defer ticker.Stop()
-	for ctx.Err() == nil {
-		do(ctx)
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-		}
-	}
-}

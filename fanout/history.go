@@ -72,7 +72,7 @@ func (h *history) extend(b Batch, version uint64, now time.Time) Batch {
 }
 
 // narrow returns the changes of c that hit r, or nil, and the distinct values hit.
-func narrow[T comparable](r Router[T], c *Commit) (*Commit, []T) {
+func narrow[T comparable](r router[T], c *Commit) (*Commit, []T) {
 	var (
 		values  []T
 		seen    map[T]bool // only once a linear search would be slow

@@ -9,6 +9,17 @@ import (
 	"testing"
 )
 
+func (c *consumer) readUntil(done <-chan struct{}) {
+	for {
+		select {
+		case <-c.wakes:
+			c.runDry()
+		case <-done:
+			return
+		}
+	}
+}
+
 // A twin queue that is offered each message directly is the judge. The fan's queues
 // are read by goroutines of their own meanwhile.
 func TestAFanDeliversWhatOffersWould(t *testing.T) {
@@ -26,19 +37,9 @@ func TestAFanDeliversWhatOffersWould(t *testing.T) {
 		for i := range receivers {
 			r := &receivers[i]
 			r.fanned, r.twin = newConsumer(t, 1<<30), newConsumer(t, 1<<30)
-			if i == 0 {
-				continue // it reads only at the end, so its runs fill up
+			if i > 0 { // the first reads only at the end, so its runs fill up
+				readers.Go(func() { r.fanned.readUntil(done) })
 			}
-			readers.Go(func() {
-				for {
-					select {
-					case <-r.fanned.wakes:
-						r.fanned.runDry()
-					case <-done:
-						return
-					}
-				}
-			})
 		}
 		for n := range 2000 {
 			m := message(strconv.Itoa(n) + strings.Repeat("x", random.IntN(100)/99*runBytes/3))

@@ -1,0 +1,48 @@
+package gateway
+
+import (
+	"github.com/tidewire/tidewire/fanout"
+	"github.com/tidewire/tidewire/gateway/internal/status"
+	"github.com/tidewire/tidewire/subscriptions"
+)
+
+func facts(state state, feed *fanout.Feed, hub *subscriptions.Hub) status.Facts {
+	const busiest = 12
+	now := feed.Status()
+	f := status.Facts{
+		State:        string(state),
+		Instance:     now.Instance,
+		Leader:       now.Leader,
+		Peers:        now.Peers,
+		Streaming:    now.Streaming,
+		Stale:        now.Stale,
+		OplogSeconds: now.OplogWindow.Seconds(),
+	}
+	for _, q := range hub.Busiest(busiest) {
+		f.Queries = append(f.Queries, status.Query{
+			Collection: q.Collection, Shape: q.Shape, Subscribers: q.Subscribers, Deliveries: q.Deliveries,
+		})
+	}
+	return f
+}
+
+// state is where an instance is in its life. /readyz prints it.
+type state string
+
+const (
+	starting state = "starting"
+	serving  state = "ready"
+	draining state = "draining"
+)
+
+func (s *Server) state() state {
+	if s.roster.isDraining() {
+		return draining
+	}
+	select {
+	case <-s.ready:
+		return serving
+	default:
+		return starting
+	}
+}
