@@ -42,10 +42,10 @@ func TestReadsAreCappedForEachPurpose(t *testing.T) {
 		s := newStore(nil, nil, limits.Engine{Reads: 2, SnapshotTime: time.Hour}, nil)
 		var running atomic.Int32
 		finish := make(chan struct{})
-		read := func(context.Context) error {
+		read := func(ctx context.Context) error {
 			running.Add(1)
 			<-finish
-			return nil
+			return ctx.Err()
 		}
 		for _, p := range []purpose{forSnapshot, forSnapshot, forSnapshot, forSnapshot, forRequire} {
 			go func() { _ = s.call(t.Context(), p, read) }()
