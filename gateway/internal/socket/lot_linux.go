@@ -14,6 +14,7 @@ import (
 type lot struct {
 	file    *os.File // an epoll instance, which the runtime's own poller waits on
 	epoll   int
+	start   func()   // starts the watcher, once there is something to watch
 	watcher sync.WaitGroup
 
 	mu     sync.Mutex
@@ -31,7 +32,7 @@ func newLot() (*lot, error) {
 	if err := errors.Join(err, rawErr); err != nil {
 		return nil, errors.Join(err, l.file.Close())
 	}
-	l.watcher.Go(func() { l.watch(raw) })
+	l.start = sync.OnceFunc(func() { l.watcher.Go(func() { l.watch(raw) }) })
 	return l, nil
 }
 
@@ -65,6 +66,7 @@ func (l *lot) park(s *Socket) (parked bool) {
 		if l.parked == nil || s.place.evicted {
 			return
 		}
+		l.start()
 		op := unix.EPOLL_CTL_ADD
 		if s.place.known {
 			op = unix.EPOLL_CTL_MOD
