@@ -36,8 +36,7 @@ func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error
 				b = markOmitted(b, omitted)
 			}
 			sc.after, wanted = b.To, emit(b)
-			// The event may stand at until, and a stream that opens there would meet it again.
-			return wanted && (omitted == nil || b.To <= until)
+			return wanted && (omitted == nil || b.To < until)
 		})
 		if omitted = nil; err == nil {
 			continue
@@ -52,6 +51,8 @@ func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error
 		if omitted == nil {
 			return err
 		}
+		// If the event is the last write, a stream that opens at the present meets it again.
+		until = max(until, sc.after+1)
 		s.warn.Do(func() {
 			s.log.Warn("MongoDB cannot send a change event that is too large; queries on its collection are reset and feeds end", "collections", omitted)
 		})

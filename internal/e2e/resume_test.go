@@ -220,7 +220,9 @@ func TestReplayThatTakesTooLongGivesASnapshot(t *testing.T) {
 	r := readyQuery(t, c.Instances[0], `{"collection":"items"}`)
 	c.Instances[0].Stop(t)
 	c.Insert(t, "items", `{"_id":1}`)
-	r.Resume(c.Add(t, `limits: {replay_time: 1ns}`).Connect(t, ""))
+	impatient := c.Add(t, openCollections+"\nlimits: {replay_time: 1ns}")
+	impatient.Start(t)
+	r.Resume(impatient.Connect(t, ""))
 	r.Check()
 	expectResets(t, r, "too_far_behind")
 }
