@@ -75,6 +75,8 @@ func (s source) readDirect(ctx context.Context, sc scope, emit func(Batch) bool)
 }
 
 func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeStreamOptionsBuilder, a *assembler, emit func(Batch) bool) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
 	calls, cancel := grace.Context(ctx)
 	defer cancel()
 
@@ -86,18 +88,24 @@ func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeS
 	if err != nil {
 		return fmt.Errorf("open change stream: %w", err)
 	}
-	defer grace.Close(ctx, stream)
+	reader := replies{stream: stream, patience: sc.patience}
+	defer func() {
+		stop()
+		reader.await()
+		grace.Close(ctx, stream)
+	}()
 
 	for id := stream.ID(); ctx.Err() == nil; {
-		if err := grace.Within(calls, sc.patience, func(ctx context.Context) error { return readReply(ctx, stream, a) }); err != nil {
-			return fmt.Errorf("read change stream: %w", err)
+		r := reader.next(calls)
+		if r.err != nil {
+			return r.err
 		}
-		if a.invalidated == nil && (stream.ID() != id || id == 0) {
-			return errResumed
-		}
-		mark, err := tokenPosition(stream.ResumeToken())
-		if err != nil {
+		mark, cursor := r.mark, r.cursor
+		if err := r.feed(a); err != nil {
 			return err
+		}
+		if a.invalidated == nil && (cursor != id || id == 0) {
+			return errResumed
 		}
 		if !emit(a.cut(mark)) {
 			a.invalidated = nil
@@ -125,19 +133,6 @@ func (s source) open(ctx context.Context, sc scope, start *options.ChangeStreamO
 		SetBatchSize(replyEvents).
 		SetMaxAwaitTime(awaitTime).
 		SetComment(sc.comment))
-}
-
-// readReply feeds a with the events of exactly one reply.
-func readReply(ctx context.Context, stream *mongo.ChangeStream, a *assembler) error {
-	for stream.TryNext(ctx) {
-		if err := a.add(stream.Current); err != nil {
-			return err
-		}
-		if stream.RemainingBatchLength() == 0 {
-			break
-		}
-	}
-	return stream.Err()
 }
 
 // tokenPosition reads the cluster time that every resume token starts with: the
