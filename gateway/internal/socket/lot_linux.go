@@ -14,7 +14,7 @@ import (
 type lot struct {
 	file    *os.File // an epoll instance, which the runtime's own poller waits on
 	epoll   int
-	start   func()   // starts the watcher, once there is something to watch
+	start   func() // starts the watcher, once there is something to watch
 	watcher sync.WaitGroup
 
 	mu     sync.Mutex
