@@ -162,6 +162,13 @@ export async function openTwo(open, t, path) {
  */
 export async function stopInstance(page) {
   const other = (await instanceOf(page)) === "A" ? "B" : "A";
+  // With both down, the page would take whichever it tried first once they were back.
+  const visit = await page.request.post(new URL("/api/visits", page.url()).href, { data: {} });
+  /** @type {{name: string, url: string}[]} */
+  const instances = await visit.json();
+  const url = instances.find(({ name }) => name === other)?.url ?? "";
+  const readyz = new URL("/readyz", url.replace("ws:", "http:"));
+  await eventually(async () => assert.equal(await (await fetch(readyz)).text(), "ready\n"));
   await press(page, "Stop my instance");
   await shows(page, "#status", [`Live on instance ${other}`]);
 }

@@ -130,7 +130,9 @@ func mongodLoad(ctx context.Context, t *trial) error {
 		return err
 	}
 	t.add(mongodCPU, 100*(after-before)/o.elapsed.Seconds())
-	t.add(p99, millis(o.P99))
+	if o.Count > 0 { // a lone subscriber's room may have had no write
+		t.add(p99, millis(o.P99))
+	}
 	return nil
 }
 
