@@ -43,7 +43,6 @@ type throttled struct {
 	plain
 	pacer  pacer
 	shared net
-	recent int // bytes in shared at the last flush
 	aparts map[*subscription]struct{}
 }
 
@@ -92,7 +91,7 @@ func (t *throttled) flush() {
 	if edits := t.edits(t.shared.transitions); edits != nil {
 		t.broadcast(at, outbox.NewMessage(protocol.Changes(t.tell(mark{at: at}), edits)...))
 	}
-	t.recent, t.shared = t.shared.bytes, net{}
+	t.shared = net{}
 	_ = t.charge(0) // only growth fails
 
 	for _, s := range slices.Collect(maps.Keys(t.aparts)) {
@@ -150,11 +149,7 @@ func (t *throttled) missed(task *task) (missed []*outbox.Message, ok bool, err e
 	s.apart = &apart{}
 	if lines := t.lines(task.place.at, task.net.transitions); lines != nil {
 		missed = append(missed, outbox.NewMessage(lines...))
-		// That wait spans up to two intervals. A member that cannot hold as much would
-		// fall behind again each time, so it rejoins at the next flush.
-		if 2*max(t.recent, t.shared.bytes) <= tailBytes {
-			s.apart.notBefore = time.Now().Add(t.throttle)
-		}
+		s.apart.notBefore = time.Now().Add(t.throttle)
 	}
 	if t.aparts == nil {
 		t.aparts = map[*subscription]struct{}{}

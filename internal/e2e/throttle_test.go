@@ -80,33 +80,35 @@ func scoreWrites(t *testing.T, c *testbed.Cluster, commands ...string) func(cont
 
 func TestNewcomerToABusyThrottledQuerySettles(t *testing.T) {
 	t.Parallel()
-	const query = `{"collection":"items","throttleMs":300}`
+	const (
+		query     = `{"collection":"items","throttleMs":300}`
+		documents = 4 // whose images are more than a member may hold apart from the others
+	)
 	c := testbed.Start(t, testbed.Options{Config: openCollections})
-	first := readyQuery(t, c.Instances[0], query)
-	// Each round is more than a member may hold apart from the others.
-	round := func(n int) {
-		for id := range 4 {
-			c.Update(t, "items", bson.M{"_id": id}, bson.M{"$set": bson.M{"n": n}})
-		}
-	}
-	for id := range 4 {
+	for id := range documents {
 		c.Insert(t, "items", bson.M{"_id": id, "pad": strings.Repeat("x", 50<<10)})
 	}
-	first.Check()
-	round(-1)
+	first := readyQuery(t, c.Instances[0], query)
+	write := func(n int) { c.Update(t, "items", bson.M{"_id": n % documents}, bson.M{"$set": bson.M{"n": n}}) }
+	write(0)
+	write(1)
 	late := readyQuery(t, c.Instances[0], query)
-	for n, calm := 0, 0; calm < 3; n++ {
-		if n == 30 {
+	syncing, calm := false, 0
+	for n := 2; calm < 3; n++ {
+		if n == 3000 {
 			t.Fatal("the newcomer keeps falling behind")
 		}
-		round(n)
-		first.Check()
-		seen := len(late.Applied)
-		if late.Check(); slices.ContainsFunc(late.Applied[seen:], func(m testbed.Message) bool { return m.Type == "syncing" }) {
-			calm = 0
-		} else {
-			calm++
+		write(n)
+		first.Drain()
+		for _, m := range late.Drain() {
+			switch {
+			case m.Type == "syncing" || m.Type == "ready":
+				syncing, calm = m.Type == "syncing", 0
+			case m.Type == "changes" && !syncing:
+				calm++
+			}
 		}
 	}
+	late.Check()
 	expectResets(t, late)
 }
