@@ -9,18 +9,13 @@ import (
 	"github.com/tidewire/tidewire/internal/protocol"
 )
 
-// minLogBytes is what a log may hold however small its query's result is.
-const minLogBytes = 256 << 10
-
 // messageLog is the last messages of a stateful query, for members that are a
-// little behind. Beside the pending ones, it holds minLogBytes or what a snapshot
-// would cost, whichever is more. Entries are numbered from one.
+// little behind. Entries are numbered from one.
 type messageLog struct {
-	entries      []logEntry
-	first        uint64 // the number of entries[0]
-	settled      int    // how many entries have their lines; the rest are pending
-	bytes        int    // of those
-	pictureBytes int
+	entries []logEntry
+	first   uint64 // the number of entries[0]
+	settled int    // how many entries have their lines; the rest are pending
+	bytes   int    // of those
 }
 
 type logEntry struct {
@@ -47,7 +42,11 @@ func (l *messageLog) settle(before rowsDigest, lines []protocol.Line) {
 	}
 	l.settled++
 	l.bytes += e.size
-	for l.settled > 1 && l.bytes > max(minLogBytes, l.pictureBytes) {
+}
+
+// trim drops the oldest entries until those that are settled fit, or one is left.
+func (l *messageLog) trim(maxBytes int) {
+	for l.settled > 1 && l.bytes > maxBytes {
 		l.dropFirst()
 	}
 }

@@ -26,7 +26,7 @@ type stateful struct {
 	dirty    fanout.Position // the first commit that awaits the throttle, or zero
 	folded   int             // bytes of the transitions since the last publish
 	log      messageLog
-	picture  *picture // of the rows as last flushed, or nil
+	picture  picture // of the rows as last flushed, or nil
 }
 
 func newStateful(q *merged) *stateful {
@@ -162,7 +162,7 @@ func (s *stateful) publish(from, at fanout.Position, committed time.Time) {
 			s.abort(at, err)
 		} else if lines != nil {
 			send(outbox.NewMessage(lines...))
-			s.log.settle(before, lines)
+			s.settle(before, lines)
 		}
 		return
 	}
@@ -177,12 +177,25 @@ func (s *stateful) publish(from, at fanout.Position, committed time.Time) {
 		},
 		finish: func() ([]protocol.Line, error) {
 			before, lines, err := s.flush(at)
-			s.log.settle(before, lines)
+			s.settle(before, lines)
 			return lines, err
 		},
 	}
 	s.enqueue(j)
 	send(j.message)
+}
+
+func (s *stateful) settle(before rowsDigest, lines []protocol.Line) {
+	s.log.settle(before, lines)
+	s.log.trim(s.logBytes())
+}
+
+// logBytes returns what the log may hold. A log is worth as much as the snapshot
+// that it saves. Those of small results get more, from a budget that all share.
+func (s *stateful) logBytes() int {
+	const ample = 256 << 10
+	share := s.hub.limits.AllStateBytes / 4 / max(len(s.hub.queries), 1)
+	return max(s.charged, min(share, ample))
 }
 
 func (s *stateful) wantsRead() bool {
@@ -242,4 +255,5 @@ func (s *stateful) detach(sub *subscription) {
 func (s *stateful) tidy() {
 	s.picture = nil
 	s.log.expire(s.hub.position, s.hub.limits.HistoryTime)
+	s.log.trim(s.logBytes()) // its share shrinks as queries are added
 }

@@ -12,17 +12,10 @@ import (
 
 // picture is a view's rows as snapshot messages. The first newcomer to need it
 // encodes it, outside the lock.
-type picture struct {
-	bytes  int
-	chunks func() []*outbox.Message
-}
+type picture func() []*outbox.Message
 
-func newPicture(rows []bson.Raw) *picture {
-	p := &picture{}
-	for _, row := range rows {
-		p.bytes += len(row)
-	}
-	p.chunks = sync.OnceValue(func() (chunks []*outbox.Message) {
+func newPicture(rows []bson.Raw) picture {
+	return sync.OnceValue(func() (chunks []*outbox.Message) {
 		for len(rows) > 0 {
 			n := 0
 			for size := 0; n < len(rows) && size < chunkBytes; n++ {
@@ -32,18 +25,16 @@ func newPicture(rows []bson.Raw) *picture {
 		}
 		return chunks
 	})
-	return p
 }
 
 func (s *stateful) snapshot(t *task) error {
-	var p *picture
+	var chunks picture
 	var taken place
 	err := s.whenCurrent(t, func() {
 		if s.picture == nil {
 			s.picture = newPicture(s.view.Rows())
-			s.log.pictureBytes = s.picture.bytes
 		}
-		p, taken = s.picture, place{mark{s.position(), s.flushed.rows}, s.log.firstPending()}
+		chunks, taken = s.picture, place{mark{s.position(), s.flushed.rows}, s.log.firstPending()}
 	})
 	if err != nil {
 		return err
@@ -51,7 +42,7 @@ func (s *stateful) snapshot(t *task) error {
 	if err := t.mayShow(taken.at); err != nil {
 		return err
 	}
-	for _, chunk := range p.chunks() {
+	for _, chunk := range chunks() {
 		if err := t.send(chunk, nil); err != nil {
 			return err
 		}

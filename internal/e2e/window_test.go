@@ -184,6 +184,29 @@ func TestUnchangedWindowAndGroupResumeWithoutASnapshot(t *testing.T) {
 	}
 }
 
+func TestWindowLogsShareABudget(t *testing.T) {
+	t.Parallel()
+	// The logs get 100 kB in all, and a client misses about 45 kB.
+	for others, want := range map[int][]string{0: nil, 9: {"too_far_behind"}} {
+		c := startScores(t, 5, "limits: {all_state_bytes: 400000}")
+		const top = `"sort":{"n":1},"limit":1`
+		stays, leaves := c.Instances[0].Connect(t, ""), c.Instances[0].Connect(t, "")
+		for i := range others {
+			openScores(stays, fmt.Sprint(i), fmt.Sprintf(`"filter":{"other":%d}`, i))
+		}
+		kept, away := openScores(stays, "top", top), openScores(leaves, "top", top)
+		leaves.Close()
+		for i := range 20 {
+			c.Update(t, "scores", `{"_id":1}`, bson.M{"$set": bson.M{"pad": fmt.Sprintf("%02000d", i)}})
+		}
+		kept.Check()
+
+		away.Resume(c.Instances[0].Connect(t, ""))
+		away.Check()
+		expectResets(t, away, want...)
+	}
+}
+
 func TestOncePagesBackAndEnds(t *testing.T) {
 	t.Parallel()
 	c := startScores(t, 25, "")
