@@ -2,10 +2,13 @@ package client_test
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -36,6 +39,28 @@ func TestBadOptions(t *testing.T) {
 			t.Errorf("%+v was accepted", opts)
 		}
 	}
+}
+
+func TestWSSTrustsWhatTheHTTPClientTrusts(t *testing.T) {
+	t.Parallel()
+	bed := testbed.Start(t, testbed.Options{Config: openConfig})
+	bed.Insert(t, "items", numbered(0, 100, 10_000)...)
+	proxy := httptest.NewTLSServer(httputil.NewSingleHostReverseProxy(&url.URL{Scheme: "http", Host: bed.Instances[0].Addr}))
+	t.Cleanup(proxy.Close)
+	address := "wss://" + proxy.Listener.Addr().String()
+
+	wary := connect(t, client.Options{}, address)
+	state := awaitState(t, wary, func(s client.State) bool { return s.Err != nil })
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](state.Err); !ok {
+		t.Errorf("with an unknown certificate, the state is %+v", state)
+	}
+	wary.Close()
+
+	trusting := connect(t, client.Options{HTTPClient: proxy.Client()}, address)
+	s := trusting.Subscribe(items)
+	checkResult(t, bed, trusting, s)
+	bed.Delete(t, "items", `{"_id":7}`)
+	checkResult(t, bed, trusting, s)
 }
 
 func TestRefreshAfter(t *testing.T) {

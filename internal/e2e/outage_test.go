@@ -165,6 +165,18 @@ func TestEventThatMongoDBCannotSendHarmsOnlyItsCollection(t *testing.T) {
 	}
 }
 
+func TestEventThatMongoDBCannotSendIsPassedWithNoWriteBehindIt(t *testing.T) {
+	t.Parallel()
+	server := stacktest.Mongo(t, localstack.MongoOptions{}) // which no other test writes to
+	c := testbed.Start(t, testbed.Options{Config: openCollections, MongoURI: server.URI})
+	items := readyQuery(t, c.Instances[0], `{"collection":"items","filter":{"_id":1}}`)
+
+	c.Insert(t, "items", bson.M{"_id": strings.Repeat("i", 5<<20), "pad": strings.Repeat("x", 5<<20)})
+	items.Expect("reset")
+	items.Check()
+	expectResets(t, items, "too_far_behind")
+}
+
 func TestMassUpdateThatNobodyWantsIsNotKept(t *testing.T) {
 	t.Parallel()
 	const documents = 100_000
