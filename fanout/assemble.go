@@ -1,7 +1,6 @@
 package fanout
 
 import (
-	"bytes"
 	"slices"
 
 	"go.mongodb.org/mongo-driver/v2/bson"
@@ -45,7 +44,7 @@ type assembler struct {
 	invalidated bson.Raw
 }
 
-// add takes the next event of the current reply, and keeps no reference to it.
+// add takes the next event of the current reply, which the caller must not reuse.
 func (a *assembler) add(raw bson.Raw) error {
 	a.events++
 	a.bytes += len(raw)
@@ -102,11 +101,11 @@ func (a *assembler) reorder(change *Change) (*Change, error) {
 	return nil, nil
 }
 
-// join returns a copy of the whole event, or nil if more fragments must follow.
+// join returns the whole event, or nil if more fragments must follow.
 func (a *assembler) join(raw bson.Raw) (bson.Raw, error) {
 	split, ok := raw.Lookup("splitEvent").DocumentOK()
 	if !ok {
-		return bytes.Clone(raw), nil
+		return raw, nil
 	}
 	if a.fragment == nil {
 		a.fragment = make([]byte, 4) // the document's length

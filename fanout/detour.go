@@ -10,9 +10,9 @@ import (
 // detourProbes is how many collections are tried at once.
 const detourProbes = 4
 
-// unreadable reports whether MongoDB failed on an event that it can neither send
-// nor split. Its _id may be megabytes long, or its update may name thousands of
-// long paths. Every later attempt fails too, and none says which event it was.
+// unreadable reports whether MongoDB failed on an event that is too large to send.
+// Some cannot be split either: an _id may be megabytes long, or an update may name
+// thousands of long paths. Every later attempt fails too, and none says which event it was.
 func unreadable(err error) bool {
 	return hasCode(err, 7182500, 10334, 16490) // a fragment, a BSON object or a document is too large
 }
@@ -20,8 +20,10 @@ func unreadable(err error) bool {
 // read passes emit one batch for each of MongoDB's replies, empty ones too,
 // until emit returns false, ctx ends or the stream fails.
 //
-// It gets past an unreadable event by leaving out that event's collection up to
-// the present. Every position on the way then has an Oversized change for it.
+// It asks MongoDB to split events once one is too large, and not before, because
+// that slows every event. If one is still unreadable, it leaves out that event's
+// collection up to the present. Every position on the way then has an Oversized
+// change for it.
 func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error {
 	var (
 		omitted []string
@@ -43,6 +45,10 @@ func (s source) read(ctx context.Context, sc scope, emit func(Batch) bool) error
 		}
 		if !unreadable(err) {
 			return err
+		}
+		if !sc.split {
+			sc.split = true
+			continue
 		}
 		var probeErr error
 		if omitted, until, probeErr = s.findUnreadable(ctx, sc); probeErr != nil {

@@ -1,42 +1,23 @@
 package fanout
 
 import (
+	"bytes"
 	"context"
 	"fmt"
-	"sync"
 	"time"
 
+	"go.mongodb.org/mongo-driver/v2/bson"
 	"go.mongodb.org/mongo-driver/v2/mongo"
-	"go.mongodb.org/mongo-driver/v2/x/bsonx/bsoncore"
 
 	"github.com/tidewire/tidewire/internal/grace"
 )
 
 // reply is a copy of one of MongoDB's replies on a change stream.
 type reply struct {
-	events []byte // one document after another
-	count  int
+	events []bson.Raw // each in memory of its own, so that keeping one keeps no other
 	mark   Position // of its resume token
 	cursor int64    // the stream's id afterwards
 	err    error
-}
-
-var replyPool = sync.Pool{New: func() any { return new(reply) }}
-
-// feed passes r's events to a, and recycles r.
-func (r *reply) feed(a *assembler) error {
-	defer replyPool.Put(r)
-	for rest := r.events; len(rest) > 0; {
-		event, after, ok := bsoncore.ReadDocument(rest)
-		if !ok {
-			return errMalformed
-		}
-		if err := a.add([]byte(event)); err != nil {
-			return err
-		}
-		rest = after
-	}
-	return nil
 }
 
 // replies reads a stream one reply at a time. After a full one there is a backlog,
@@ -52,7 +33,7 @@ func (rs *replies) next(ctx context.Context) *reply {
 	if r == nil {
 		r = rs.read(ctx)
 	}
-	if r.err == nil && r.count == replyEvents && r.cursor != 0 {
+	if r.err == nil && len(r.events) == replyEvents && r.cursor != 0 {
 		ahead := make(chan *reply, 1)
 		rs.ahead = ahead
 		go func() { ahead <- rs.read(ctx) }()
@@ -69,11 +50,10 @@ func (rs *replies) await() (r *reply) {
 }
 
 func (rs *replies) read(ctx context.Context) *reply {
-	r, _ := replyPool.Get().(*reply)
-	*r = reply{events: r.events[:0]}
+	r := new(reply)
 	err := grace.Within(ctx, rs.patience, func(ctx context.Context) error {
 		for rs.stream.TryNext(ctx) {
-			r.events, r.count = append(r.events, rs.stream.Current...), r.count+1
+			r.events = append(r.events, bytes.Clone(rs.stream.Current))
 			if rs.stream.RemainingBatchLength() == 0 {
 				break
 			}

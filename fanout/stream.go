@@ -47,6 +47,7 @@ type scope struct {
 	after       Position
 	collections []string
 	patience    time.Duration // for one reply
+	split       bool          // have MongoDB send an event of over 16 MB in fragments
 	comment     string        // tells the streams apart in $currentOp
 }
 
@@ -100,14 +101,15 @@ func (s source) readCursor(ctx context.Context, sc scope, start *options.ChangeS
 		if r.err != nil {
 			return r.err
 		}
-		mark, cursor := r.mark, r.cursor
-		if err := r.feed(a); err != nil {
-			return err
+		for _, event := range r.events {
+			if err := a.add(event); err != nil {
+				return err
+			}
 		}
-		if a.invalidated == nil && (cursor != id || id == 0) {
+		if a.invalidated == nil && (r.cursor != id || id == 0) {
 			return errResumed
 		}
-		if !emit(a.cut(mark)) {
+		if !emit(a.cut(r.mark)) {
 			a.invalidated = nil
 			return nil
 		}
@@ -125,7 +127,10 @@ func (s source) open(ctx context.Context, sc scope, start *options.ChangeStreamO
 	if len(sc.collections) > 0 {
 		wanted = append(wanted, bson.M{"ns.coll": bson.M{"$in": sc.collections}})
 	}
-	pipeline := []bson.M{{"$match": bson.M{"$or": wanted}}, {"$changeStreamSplitLargeEvent": bson.M{}}}
+	pipeline := []bson.M{{"$match": bson.M{"$or": wanted}}}
+	if sc.split {
+		pipeline = append(pipeline, bson.M{"$changeStreamSplitLargeEvent": bson.M{}})
+	}
 	return s.db.Watch(ctx, pipeline, start.
 		SetFullDocument(options.WhenAvailable).
 		SetFullDocumentBeforeChange(options.WhenAvailable).

@@ -129,10 +129,20 @@ func TestShards(t *testing.T) {
 	}{
 		{"a read amid a commit", testReadAmidCommit},
 		{"a require amid a commit", testRequireAmidCommit},
+		{"an event that must be split", testSplitEventOnShards},
 		{"churn", testShardChurn},
 	} {
 		t.Run(test.name, func(t *testing.T) { test.run(t, startShards(t, server)) })
 	}
+}
+
+func testSplitEventOnShards(t *testing.T, s shards) {
+	s.Insert(t, "items", bson.M{"_id": 1, "k": 1, "v": 0, "pad": strings.Repeat("x", 9<<20)})
+	all := readyQuery(t, s.Instances[0], `{"collection":"items","projection":{"v":1}}`)
+	all.Check()
+	s.Update(t, "items", `{"_id":1,"k":1}`, `{"$set":{"v":1}}`)
+	all.Check()
+	expectResets(t, all)
 }
 
 func testReadAmidCommit(t *testing.T, s shards) {
