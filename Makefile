@@ -57,6 +57,8 @@ bench:
 
 lint: lint-go lint-js
 
+# A cache that two clones share gives each the other's paths, and its nolint comments are lost.
+lint-go: export GOLANGCI_LINT_CACHE := $(CURDIR)/.tools/golangci-cache
 lint-go: .tools/golangci-lint-$(GOLANGCI_VERSION)/bin/golangci-lint
 	@mkdir -p $(dir $(GOLANGCI)) && ln -sf ../../$< $(GOLANGCI)
 	$(GOLANGCI) run
