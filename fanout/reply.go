@@ -15,8 +15,8 @@ import (
 // reply is a copy of one of MongoDB's replies on a change stream.
 type reply struct {
 	events []bson.Raw // each in memory of its own, so that keeping one keeps no other
-	mark   Position // of its resume token
-	cursor int64    // the stream's id afterwards
+	mark   Position   // of its resume token
+	cursor int64      // the stream's id afterwards
 	err    error
 }
 
