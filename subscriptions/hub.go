@@ -112,16 +112,30 @@ func (h *Hub) Run(ctx context.Context) {
 		case batch := <-h.feed.Batches():
 			d.dispatch(batch)
 		case <-ticker.C:
-			h.tick()
+			h.tick(d)
 		}
 	}
 }
 
-func (h *Hub) tick() {
+// tick visits every query. That takes long where there are many, so it lets a
+// waiting batch through now and then.
+func (h *Hub) tick(d *dispatcher) {
+	const stride = 2048
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	visited := 0
 	for _, q := range h.queries {
 		q.tick()
+		if visited++; visited%stride != 0 {
+			continue
+		}
+		h.mu.Unlock()
+		select {
+		case batch := <-h.feed.Batches():
+			d.dispatch(batch)
+		default:
+		}
+		h.mu.Lock()
 	}
 }
 
