@@ -29,6 +29,9 @@ func (t *task) admit() error {
 		if err != nil {
 			return err
 		}
+		if len(s.plans) == 1 {
+			s.plans = []Plan{plan.sharing(q.Plan)}
+		}
 		old := s.query
 		s.query, t.query = q, q
 		switch {

@@ -1,6 +1,7 @@
 package subscriptions
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"fmt"
 	"slices"
@@ -25,7 +26,7 @@ type Plan struct {
 	Refusal    error         // if set, the plan ends the subscription when it applies
 
 	*request
-	origin origin
+	origin *origin // until a subscription takes it
 }
 
 // Requirement holds while the collection has a document that matches the filter.
@@ -87,7 +88,7 @@ func PlanQuery(s protocol.Subscribe, lim limits.Limits) (Plan, error) {
 			return Plan{}, err
 		}
 	}
-	return Plan{Collection: s.Collection, Filter: r.asked, request: r, origin: origin{token: s.Resume, digest: s.Digest}}, nil
+	return Plan{Collection: s.Collection, Filter: r.asked, request: r, origin: &origin{token: s.Resume, digest: s.Digest}}, nil
 }
 
 // PlanFeed checks and compiles an event feed.
@@ -99,7 +100,7 @@ func PlanFeed(w protocol.Watch, lim limits.Limits) (Plan, error) {
 	if err != nil {
 		return Plan{}, err
 	}
-	return Plan{Collection: w.Collection, request: &request{feed: spec}, origin: origin{token: w.Resume, startAt: w.StartAt}}, nil
+	return Plan{Collection: w.Collection, request: &request{feed: spec}, origin: &origin{token: w.Resume, startAt: w.StartAt}}, nil
 }
 
 // IsFeed reports whether p is an event feed.
@@ -145,6 +146,16 @@ type mergeKey struct {
 }
 
 func (p Plan) mergeKey() mergeKey { return mergeKey{p.identity(), p.throttle, p.once, p.hashes} }
+
+// sharing returns p with the parsed parts of other, which has the same mergeKey, so
+// that a room's members do not each keep a copy. The filters that they asked for
+// may differ all the same, and a later grant must narrow the client's own.
+func (p Plan) sharing(other Plan) Plan {
+	if p.Filter = other.Filter; bytes.Equal(p.asked.BSON(), other.asked.BSON()) {
+		p.request = other.request
+	}
+	return p
+}
 
 // sameAccess reports whether two plans for one request grant the same thing.
 func sameAccess(a, b Plan) bool {

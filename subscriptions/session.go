@@ -56,9 +56,9 @@ func (s *Session) Subscribe(id string, plans []Plan) error {
 	case len(s.subs) >= h.limits.Subscriptions:
 		return fault.LimitExceeded.Errorf("this connection has reached limits.subscriptions (%d); end one first", h.limits.Subscriptions)
 	}
-	sub.origin = new(plans[0].origin)
+	sub.origin = plans[0].origin
 	for i := range plans {
-		plans[i].origin = origin{} // a digest is large, and soon of no use
+		plans[i].origin = nil // a digest is large, and soon of no use
 	}
 	s.subs = append(s.subs, sub)
 	h.metrics.Subscriptions.Inc()

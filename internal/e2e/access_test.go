@@ -304,6 +304,21 @@ func TestRefreshAppliesTheNewClaims(t *testing.T) {
 	expectNoSecret(t, client)
 }
 
+func TestQueriesThatAGrantMergedPartAgainUnderAWiderOne(t *testing.T) {
+	c := testbed.Start(t, testbed.Options{Config: tenantGrants})
+	c.Insert(t, "notes", `{"tenant":"a"}`, `{"tenant":"b"}`)
+	client := c.Instances[0].Connect(t, tenantJWT(t, "a"))
+	all := client.Subscribe("all", `{"collection":"notes"}`)
+	all.AwaitReady()
+	own := client.Subscribe("own", `{"collection":"notes","filter":{"tenant":"a"}}`)
+	own.AwaitReady()
+	c.Instances[0].AwaitMetric(t, 1, "merged_queries")
+
+	client.Auth(testbed.JWT(t, "ann", map[string]any{"role": "admin"}))
+	all.Check()
+	own.Check()
+}
+
 func TestATokenCarriesNoAccess(t *testing.T) {
 	c := testbed.Start(t, testbed.Options{Config: tenantGrants})
 	theirs := c.Instances[0].Connect(t, tenantJWT(t, "b")).Subscribe("a", `{"collection":"notes"}`)
