@@ -32,9 +32,6 @@ import (
 	"github.com/tidewire/tidewire/subscriptions/internal/timeline"
 )
 
-// maxProgressTime keeps the protocol's promise of 30 s, with a tick to spare.
-const maxProgressTime = 25 * time.Second
-
 // Options configures a Hub.
 type Options struct {
 	Feed *fanout.Source
@@ -125,7 +122,7 @@ func (h *Hub) Run(ctx context.Context) {
 		h.stopping.Unlock()
 		h.workers.Wait()
 	}()
-	h.spawn(h.tick)
+	h.spawn(h.queries.Tick)
 	for {
 		select {
 		case <-ctx.Done():
@@ -168,17 +165,6 @@ func mayLackImages(c *fanout.Change) (collection string, ok bool) {
 		return c.Collection, operation == "create"
 	default:
 		return "", false
-	}
-}
-
-func (h *Hub) tick() {
-	for {
-		select {
-		case <-h.life.Done():
-			return
-		case <-time.After(max(min(h.queries.Limits().ProgressTime, maxProgressTime)/merged.ProgressTicks, time.Millisecond)):
-			h.queries.Tick()
-		}
 	}
 }
 

@@ -122,12 +122,13 @@ func (n *neighbourhood) expectSlowed(user string, cause share.Cause) {
 // neighbour is one connection. It keeps what each subscription has heard, in brief.
 type neighbour struct {
 	*neighbourhood
-	session *Session
-	queue   *outbox.Queue
-	stalled bool
-	heard   map[string][]string
-	rows    map[string]int // in its snapshots
-	token   string         // the last that any has had
+	session  *Session
+	queue    *outbox.Queue
+	stalled  bool
+	heard    map[string][]string
+	rows     map[string]int // in its snapshots
+	token    string         // the last that any has had
+	progress int            // messages, of all together
 }
 
 const neighbourAddress = "192.0.2.1"
@@ -168,6 +169,9 @@ func (c *neighbour) read() bool {
 			c.t.Fatal(err)
 		}
 		c.token = cmp.Or(m.Token, c.token)
+		if m.Type == "progress" {
+			c.progress++
+		}
 		for _, change := range m.Changes {
 			c.heard[m.ID] = append(c.heard[m.ID], fmt.Sprint(change.Op, change.ID+change.Doc.ID))
 		}

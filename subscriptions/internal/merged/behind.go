@@ -1,6 +1,7 @@
 package merged
 
 import (
+	"context"
 	"errors"
 	"time"
 
@@ -19,12 +20,12 @@ const pageCost = 20 * time.Microsecond
 // catchUp takes one page of the commits that a query has missed. Its listeners
 // stay with it and share its messages, but hear that they are syncing, since their
 // other subscriptions do not wait. Once it has had every commit, it is current again.
-func (q *Query) catchUp(pager *timeline.Pager) {
+func (q *Query) catchUp(ctx context.Context, pager *timeline.Pager) {
 	if q.lingers.Load() {
 		q.update(0, func() error { return delta.TooFarBehind })
 		return
 	}
-	after, page, err := q.nextPage(pager)
+	after, page, err := q.nextPage(ctx, pager)
 	q.update(after+1, func() error {
 		if size := sizeOf(page); err == nil && size > tailBytes { // it may wait long for its turns
 			err = q.chargeWaiting(size - tailBytes)
@@ -34,13 +35,13 @@ func (q *Query) catchUp(pager *timeline.Pager) {
 	if err != nil {
 		return
 	}
-	turns := share.NewTurns(q.life, &q.payers, 0)
+	turns := share.NewTurns(ctx, &q.payers, 0)
 	turns.Spend(pageCost)
 	jobs := q.runner.selectJobs(after, page, q.flushesEachCommit(), &turns.Meter)
 	if n := len(jobs); n > 0 && jobs[n-1].err != nil {
 		page.To = jobs[n-1].at
 	}
-	q.runJobs(jobs, turns)
+	q.runJobs(ctx, jobs, turns)
 
 	// While it is far behind, it costs the dispatcher nothing.
 	near := pager.Position().Sub(page.To) <= time.Second
@@ -59,7 +60,7 @@ func (q *Query) catchUp(pager *timeline.Pager) {
 }
 
 // nextPage returns where the query stands, and the commits after that.
-func (q *Query) nextPage(pager *timeline.Pager) (after fanout.Position, page fanout.Batch, err error) {
+func (q *Query) nextPage(ctx context.Context, pager *timeline.Pager) (after fanout.Position, page fanout.Batch, err error) {
 	var overdue *fanout.Commit
 	var skipped fanout.Position
 	q.update(0, func() error {
@@ -80,8 +81,8 @@ func (q *Query) nextPage(pager *timeline.Pager) (after fanout.Position, page fan
 		q.registry.setIndexed(q, false)
 		return after, fanout.Batch{Commits: []*fanout.Commit{overdue}, To: overdue.At}, nil
 	}
-	if err = pager.Reach(q.life, skipped); err == nil {
-		page, err = pager.Page(q.life, q.interest, after, 0)
+	if err = pager.Reach(ctx, skipped); err == nil {
+		page, err = pager.Page(ctx, q.interest, after, 0)
 	}
 	return after, page, err
 }

@@ -66,11 +66,9 @@ func (q *Query) Cursor(from Place, client Client) *Cursor {
 // watch returns a context that also ends when the query closes, and a function that
 // ends it and puts the query's error in place of whatever that caused.
 func (c *Cursor) watch(ctx context.Context) (context.Context, func(*error)) {
-	ctx, cancel := context.WithCancel(ctx)
-	stop := context.AfterFunc(c.query.life, cancel)
+	ctx, done := c.query.life.bind(ctx)
 	return ctx, func(err *error) {
-		stop()
-		cancel()
+		done()
 		if closed := c.query.Err(); *err != nil && closed != nil {
 			*err = closed
 		}

@@ -89,11 +89,15 @@ func (c *Cursor) joinRead(ctx context.Context, at fanout.Position) (read *snapsh
 }
 
 func (q *Query) startRead(at fanout.Position) *snapshot.Read {
-	read, ctx := snapshot.New(q.life, at, &q.codec, q.registry.Memory, &q.payers)
+	ctx, done := q.life.bind(q.registry.Life)
+	read, ctx := snapshot.New(ctx, at, &q.codec, q.registry.Memory, &q.payers)
 	if q.runner.sharded {
 		read.IDs = snapshot.IDs{}
 	}
-	q.registry.Spawn(func() { read.Produce(ctx, q.documents(ctx, read)) })
+	q.registry.Spawn(func() {
+		defer done()
+		read.Produce(ctx, q.documents(ctx, read))
+	})
 	return read
 }
 

@@ -13,9 +13,6 @@ import (
 	"github.com/tidewire/tidewire/subscriptions/internal/operator"
 )
 
-// ProgressTicks is how many calls of Registry.Tick make one progress interval.
-const ProgressTicks = 8
-
 // outlet is a query's side of delivery.
 type outlet struct {
 	audience delivery.Audience
@@ -247,17 +244,5 @@ func (q *Query) tell(since fanout.Position, line func(delivery.Mark) protocol.Li
 		} else {
 			l.Queue.Offer(l.ID, message) // a client that is not reading loses nothing by missing it
 		}
-	}
-}
-
-// tellProgress keeps the tokens of an idle query young.
-func (q *Query) tellProgress() {
-	o := &q.out
-	if o.idleTicks++; o.idleTicks < ProgressTicks {
-		return
-	}
-	if at := q.flushed().At; at > o.told {
-		q.tell(max(o.told, 1), q.codec.Progress)
-		o.told, o.idleTicks = at, 0
 	}
 }

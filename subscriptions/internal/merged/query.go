@@ -38,8 +38,8 @@ type Query struct {
 	key      Key
 	spec     *operator.Spec
 	codec    delivery.Codec
-	life     context.Context
-	stop     context.CancelFunc
+	life     life
+	spoke    spoke // guarded by Registry.mu
 
 	interest timeline.Interest // nil for a query that only reads once
 	routes   routes
@@ -81,7 +81,6 @@ func (c *ClosedError) Unwrap() error { return c.Err }
 func newQuery(r *Registry, spec *operator.Spec, key Key, member *share.Account) (*Query, error) {
 	q := &Query{registry: r, key: key, spec: spec, mode: current}
 	q.codec = delivery.Codec{Signer: r.Signer, Identity: key.Identity, Format: key.Format}
-	q.life, q.stop = context.WithCancel(r.Life)
 	q.payers.Add(member)
 	if spec.Loads() {
 		q.mode = unloaded
@@ -113,7 +112,7 @@ func newQuery(r *Registry, spec *operator.Spec, key Key, member *share.Account) 
 
 // release gives back all that newQuery took.
 func (q *Query) release() {
-	q.stop()
+	q.life.end()
 	q.runner.claim.Close()
 	if q.interest != nil {
 		q.interest.Release()
@@ -248,19 +247,6 @@ func (q *Query) await(goal fanout.Position, at func() fanout.Position) <-chan st
 	default:
 		return q.changed.Next()
 	}
-}
-
-func (q *Query) tick() {
-	q.change(func() {
-		q.rows = nil
-		q.snapshots.Tidy()
-		q.out.audience.Rest()
-		if q.out.log.Floor != 0 { // asking the spec would cost each idle query a cache miss
-			q.out.log.Expire(q.head(), q.registry.Limits().HistoryTime)
-			q.out.log.Trim(q.logBytes()) // its share shrinks as queries are added
-		}
-		q.tellProgress()
-	})
 }
 
 // patience is how long a replay may wait for catch-up cursors. A feed must replay

@@ -65,6 +65,7 @@ type Registry struct {
 
 	mu          sync.Mutex // guards the fields below, and each query's routes; no Query.mu is taken under it
 	queries     map[Key]*Query
+	wheel       wheel
 	index       route.Index[*Query]
 	timed       map[*Query]struct{} // those of the index that need ticks
 	lingering   map[*Query]lingering
@@ -173,6 +174,7 @@ func (r *Registry) join(key Key, member *share.Account, fresh *Query) (*Query, e
 		fresh.applied = r.addToIndex(fresh)
 		fresh.snapshots.ChangedAt = fresh.applied // for all it knows
 		r.queries[key] = fresh
+		r.wheel.add(fresh, member)
 		r.countQueries()
 	}
 	return fresh, nil
@@ -197,6 +199,7 @@ func (r *Registry) remove(q *Query) {
 func (r *Registry) unregister(q *Query) {
 	if r.queries[q.key] == q {
 		delete(r.queries, q.key)
+		r.wheel.remove(q)
 		r.removeFromIndex(q)
 		r.stopLingering(q)
 	}
@@ -212,21 +215,6 @@ func (r *Registry) position() fanout.Position {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	return max(r.routed, r.Timeline.Position())
-}
-
-func (r *Registry) all() []*Query {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return slices.AppendSeq(make([]*Query, 0, len(r.queries)), maps.Values(r.queries))
-}
-
-// Tick lets every query do its housekeeping. ProgressTicks of them make one
-// interval between progress messages.
-func (r *Registry) Tick() {
-	r.expire()
-	for _, q := range r.all() {
-		q.tick()
-	}
 }
 
 // Stats describes a query without its values.
@@ -247,7 +235,7 @@ func (r *Registry) Busiest(n int) []Stats {
 		return cmp.Or(cmp.Compare(b.Deliveries, a.Deliveries), cmp.Compare(b.Subscribers, a.Subscribers))
 	}
 	var top []ranked
-	for _, q := range slices.DeleteFunc(r.all(), func(q *Query) bool { return q.lingers.Load() }) {
+	for _, q := range slices.DeleteFunc(r.inSlots(0, wheelSlots), func(q *Query) bool { return q.lingers.Load() }) {
 		next := ranked{Stats{Subscribers: q.payers.Members(), Deliveries: q.deliveries.Load()}, q.spec}
 		if place, _ := slices.BinarySearchFunc(top, next, busier); place < n {
 			top = slices.Insert(top, place, next)[:min(len(top)+1, n)]

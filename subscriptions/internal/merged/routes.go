@@ -1,6 +1,7 @@
 package merged
 
 import (
+	"context"
 	"slices"
 	"time"
 
@@ -86,7 +87,7 @@ func (q *Query) widen() {
 
 // narrow files the query by what its operator watches, if that has had every commit
 // that could change it. The worker calls it between jobs.
-func (q *Query) narrow() {
+func (q *Query) narrow(ctx context.Context) {
 	op, ok := q.runner.op.(operator.Dynamic)
 	settled := func() bool {
 		return q.routes.moved && q.mode == current && q.out.unflushed == 0 &&
@@ -98,7 +99,7 @@ func (q *Query) narrow() {
 	}
 	q.mu.Unlock()
 
-	next, keys := q.countKeys(op.Watches())
+	next, keys := q.countKeys(ctx, op.Watches())
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !settled() {
@@ -115,11 +116,11 @@ func (q *Query) narrow() {
 }
 
 // countKeys stops once there are too many.
-func (q *Query) countKeys(watches []operator.Watch) (counts map[operator.Watch]int, all int) {
+func (q *Query) countKeys(ctx context.Context, watches []operator.Watch) (counts map[operator.Watch]int, all int) {
 	q.registry.mu.Lock()
 	known := q.routes.narrow
 	q.registry.mu.Unlock()
-	turns := share.NewTurns(q.life, &q.payers, lightWork)
+	turns := share.NewTurns(ctx, &q.payers, lightWork)
 	defer turns.Yield()
 	counts = make(map[operator.Watch]int, min(len(watches), maxNarrow))
 	for _, w := range watches {

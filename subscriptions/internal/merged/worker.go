@@ -128,6 +128,8 @@ func (q *Query) enqueue(j *job) {
 // query has taken in, and is idle. flush says whether it must also be flushed first.
 // After an error, do may yet be running.
 func (q *Query) inOrder(ctx context.Context, flush bool, do func()) error {
+	ctx, unbind := q.life.bind(ctx)
+	defer unbind()
 	done := make(chan struct{})
 	finish := func() {
 		if ctx.Err() == nil {
@@ -147,12 +149,9 @@ func (q *Query) inOrder(ctx context.Context, flush bool, do func()) error {
 	})
 	select {
 	case <-done:
-		return ctx.Err()
 	case <-ctx.Done():
-		return ctx.Err()
-	case <-q.life.Done():
-		return q.life.Err()
 	}
+	return ctx.Err()
 }
 
 // Resolved waits until every pending message so far has its lines. It fails if the
@@ -184,6 +183,8 @@ func (q *Query) later(size int, lines func(context.Context) ([]protocol.Line, er
 
 // work is the worker. It runs until the backlog is empty and the query is current.
 func (q *Query) work() {
+	ctx, done := q.life.bind(q.registry.Life)
+	defer done()
 	pager := &timeline.Pager{Timeline: q.registry.Timeline, Patience: q.patience(), User: share.NameOf(&q.payers)}
 	free := quickWork
 	if q.spec.Dynamic() {
@@ -193,13 +194,13 @@ func (q *Query) work() {
 		jobs, isBehind := q.nextWork()
 		switch {
 		case jobs != nil:
-			q.runJobs(jobs, share.NewTurns(q.life, &q.payers, free))
+			q.runJobs(ctx, jobs, share.NewTurns(ctx, &q.payers, free))
 		case isBehind:
-			q.catchUp(pager)
+			q.catchUp(ctx, pager)
 		default:
 			return
 		}
-		q.narrow()
+		q.narrow(ctx)
 	}
 }
 
@@ -219,24 +220,24 @@ func (q *Query) nextWork() (jobs []*job, isBehind bool) {
 }
 
 // runJobs closes the query if one of them fails.
-func (q *Query) runJobs(jobs []*job, turns *share.Turns) {
+func (q *Query) runJobs(ctx context.Context, jobs []*job, turns *share.Turns) {
 	defer turns.Yield()
-	failed, err := q.runner.run(q.life, jobs, turns, func(j *job) error {
+	failed, err := q.runner.run(ctx, jobs, turns, func(j *job) error {
 		out, err := q.finish(j)
 		if err != nil {
 			return err
 		}
 		q.update(j.at, func() error { return q.complete(j, out) })
 		turns.Spend(out.diffed)
-		if j.then != nil && q.life.Err() == nil {
+		if j.then != nil && ctx.Err() == nil {
 			turns.Yield()
-			err := j.then(q.life)
+			err := j.then(ctx)
 			q.update(j.at, func() error {
 				q.backlog.pop()
 				return err
 			})
 		}
-		return q.life.Err()
+		return ctx.Err()
 	})
 	if err != nil {
 		q.update(failed.at, func() error { return err })

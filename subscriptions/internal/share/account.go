@@ -161,15 +161,23 @@ func (a *Account) Slowed(cause Cause) {
 	s := l.slowed[key]
 	if s == nil {
 		if len(l.slowed) == maxSlowdowns {
-			delete(l.slowed, slices.MinFunc(slices.Collect(maps.Keys(l.slowed)), func(a, b who) int {
-				return l.slowed[a].Last.Compare(l.slowed[b].Last)
-			}))
+			delete(l.slowed, l.leastRecent())
 		}
 		s = &Slowdown{User: a.name, Anonymous: a.anonymous, Times: map[Cause]int{}}
 		l.slowed[key] = s
 	}
 	s.Times[cause]++
 	s.Last = time.Now()
+}
+
+func (l *Ledger) leastRecent() (oldest who) {
+	var last time.Time
+	for key, s := range l.slowed {
+		if last.IsZero() || s.Last.Before(last) {
+			oldest, last = key, s.Last
+		}
+	}
+	return oldest
 }
 
 // Slowdowns returns the users who were held back in the last few minutes, latest first.

@@ -16,7 +16,7 @@ type Payer interface {
 	// many there are.
 	main() (_ *Account, of int)
 	// sample returns a few of the accounts, and a channel that is closed when
-	// there is a new one.
+	// there may be a new one.
 	sample() ([]*Account, <-chan struct{})
 }
 
@@ -71,6 +71,9 @@ func (g *Group) Remove(a *Account) (left int) {
 	}
 	return g.members
 }
+
+// Rest lets go of what waiting for a slot has left behind. Call it now and then.
+func (g *Group) Rest() { g.joined.Broadcast() }
 
 // Members returns how many there are.
 func (g *Group) Members() int {
