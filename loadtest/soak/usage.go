@@ -23,10 +23,13 @@ type resource struct {
 	floor  float64
 }
 
+// liveHeap stands among the metrics for gateway.liveHeap.
+const liveHeap = "live heap"
+
 // The slack is for both gateways together. The heap's is for Go's maps, which keep the size of
 // their busiest moment; the others' is for the connections that MongoDB and Redis clients pool.
 var resources = []resource{
-	{name: "heap bytes", metric: "go_memstats_heap_alloc_bytes", slack: 1 << 20},
+	{name: "heap bytes", metric: liveHeap, slack: 1 << 20},
 	{name: "goroutines", metric: "go_goroutines", slack: 2},
 	{name: "descriptors", metric: "process_open_fds", slack: 2},
 	{name: "cursors"},
@@ -129,11 +132,11 @@ func (d *deployment) measure(ctx context.Context) (usage, error) {
 func (d *deployment) scrape(ctx context.Context) (map[string]float64, error) {
 	series := map[string]float64{}
 	for _, g := range d.gateways {
-		for range 2 { // a sync.Pool survives one collection
-			if _, err := g.get(ctx, "/debug/pprof/heap?gc=1&debug=1"); err != nil {
-				return nil, err
-			}
+		heap, err := g.liveHeap(ctx)
+		if err != nil {
+			return nil, err
 		}
+		series[liveHeap] += heap
 		text, err := g.get(ctx, "/metrics")
 		if err != nil {
 			return nil, err
@@ -154,6 +157,23 @@ func (d *deployment) scrape(ctx context.Context) (map[string]float64, error) {
 		}
 	}
 	return series, nil
+}
+
+// liveHeap returns the heap's size just after a collection, which a profile states. By the
+// time of a scrape it would include the garbage of writing that profile, which grows with
+// the number of stacks that have ever been sampled.
+func (g gateway) liveHeap(ctx context.Context) (size float64, err error) {
+	var profile []byte
+	for range 2 { // a sync.Pool survives one collection
+		if profile, err = g.get(ctx, "/debug/pprof/heap?gc=1&debug=1"); err != nil {
+			return 0, err
+		}
+	}
+	_, figure, _ := bytes.Cut(profile, []byte("\n# HeapAlloc = "))
+	if _, err := fmt.Sscan(string(figure), &size); err != nil {
+		return 0, fmt.Errorf("read HeapAlloc in a heap profile: %w", err)
+	}
+	return size, nil
 }
 
 // exercised names the paths that a soak must have taken, to say anything about them.
