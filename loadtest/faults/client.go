@@ -26,13 +26,14 @@ const (
 // A client speaks the protocol itself, and passes all that it receives to the checker.
 // Most roam between the gateways. A witness stays on one, and faults leave it alone.
 type client struct {
-	name    string
-	room    int64
-	queries []*history.Query
-	homes   []*gateway // a witness has one
-	basic   bool       // it asks for nothing that the released version lacks
-	history *history.Client
-	rng     *rand.Rand
+	name     string
+	room     int64 // in its JWT
+	chatRoom int
+	queries  []*history.Query
+	homes    []*gateway // a witness has one
+	basic    bool       // it asks for nothing that the released version lacks
+	history  *history.Client
+	rng      *rand.Rand
 
 	// Orders from faults.
 	away     atomic.Bool // do not connect
@@ -65,7 +66,7 @@ type sightings struct {
 }
 
 func newClient(n int, seed uint64, gateways []*gateway, truth *history.Truth) *client {
-	c := &client{name: fmt.Sprint("client ", n), room: 1 + int64(n%grantRooms), homes: gateways, rng: rand.New(rand.NewPCG(seed, uint64(1000+n)))}
+	c := &client{name: fmt.Sprint("client ", n), room: 1 + int64(n%grantRooms), chatRoom: n / chatMembers, homes: gateways, rng: rand.New(rand.NewPCG(seed, uint64(1000+n)))}
 	// The gateway starts to count before the client can know of it.
 	c.history = history.NewClient(c.name, truth, replayTime-time.Second)
 	c.queries = []*history.Query{everything}

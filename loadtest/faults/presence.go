@@ -11,8 +11,10 @@ import (
 )
 
 const (
-	// joinID is the id of the join that each connection makes, in its client's room.
+	// joinID is the id of the join that each connection makes, in its client's chatRoom.
 	joinID = "presence"
+	// chatMembers is the size of a room, whose messages grow with the square of it.
+	chatMembers = 10
 	// chatInterval is how often a member changes its state and sends a message.
 	chatInterval = 500 * time.Millisecond
 	// ghostTime is how long an abandoned connection may stay listed: the gateways'
@@ -62,7 +64,7 @@ func (s *session) join(ctx context.Context) error {
 	s.mu.Lock()
 	s.member = m
 	s.mu.Unlock()
-	return s.write(ctx, `{"type":"join","id":%q,"channel":"chat","key":%d,"presence":%q}`, joinID, s.room, presence)
+	return s.write(ctx, `{"type":"join","id":%q,"channel":"chat","key":%d,"presence":%q}`, joinID, s.chatRoom, presence)
 }
 
 // part ends the member with its connection. An abandoned one stays until the gateway notices.
@@ -169,15 +171,15 @@ func (r *run) presenceAgrees(grace time.Duration) error {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 	}
-	rooms := map[int64]*census{}
+	rooms := map[int]*census{}
 	for _, c := range r.clients {
 		if c.member == nil || c.member.id == "" {
 			return fmt.Errorf("%s has not joined", c.name)
 		}
-		if rooms[c.room] == nil {
-			rooms[c.room] = &census{states: map[string]int{}, ghosts: map[string]bool{}}
+		if rooms[c.chatRoom] == nil {
+			rooms[c.chatRoom] = &census{states: map[string]int{}, ghosts: map[string]bool{}}
 		}
-		room := rooms[c.room]
+		room := rooms[c.chatRoom]
 		room.states[c.member.id] = c.member.state
 		for _, ghost := range c.ghosts {
 			switch {
@@ -190,7 +192,7 @@ func (r *run) presenceAgrees(grace time.Duration) error {
 		}
 	}
 	for _, c := range r.clients {
-		if err := rooms[c.room].check(c.member); err != nil {
+		if err := rooms[c.chatRoom].check(c.member); err != nil {
 			return fmt.Errorf("%s %w", c.name, err)
 		}
 	}
