@@ -2,6 +2,7 @@ package bench
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 
@@ -17,7 +18,10 @@ func (b *bench) bulk() scenario {
 	inserts := func(count, bodyBytes int) func(context.Context, *mongo.Collection) error {
 		return func(ctx context.Context, c *mongo.Collection) error { return insertTexts(ctx, c, count, bodyBytes) }
 	}
-	increments := func(ctx context.Context, c *mongo.Collection) (err error) {
+	increments := func(ctx context.Context, c *mongo.Collection) error {
+		noise := make([]byte, 500_000) // which does not compress, but for its second copy
+		rand.Read(noise)
+		_, err := c.UpdateByID(ctx, 0, bson.M{"$set": bson.M{"body": noise}})
 		for i := 0; i < b.n(150) && err == nil; i++ {
 			_, err = c.UpdateByID(ctx, 0, bson.M{"$inc": bson.M{"views": 1}})
 		}
@@ -25,16 +29,18 @@ func (b *bench) bulk() scenario {
 	}
 	var cases []variant
 	for _, l := range []costlyLoad{
-		{name: "large-updates", stored: 1, bodyBytes: 500_000, write: increments},
+		{name: "large-updates", stored: 1, write: increments},
 		{name: "import", write: inserts(b.n(50_000), 200)},
 		{name: "huge-document", write: inserts(1, b.n(16_000_000))},
 	} {
 		l.connections, l.each, l.query = 1, 1, func(int) string { return `"filter":{"score":-1}` }
 		cases = append(cases, ours(l.name, room).burdenedBy(l))
 	}
+	compressed := cases[0]
+	compressed.name, compressed.Zstd = compressed.name+", zstd", true
 	return scenario{
 		name: "bulk", title: fmt.Sprintf("A chat room of %d at %d writes/s, beside bulk writes that nobody wants", room.clients, room.rate),
-		cases: cases, measure: chatBesideBulk, local: true,
+		cases: append(cases, compressed), measure: chatBesideBulk, local: true,
 	}
 }
 

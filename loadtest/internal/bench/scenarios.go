@@ -223,12 +223,16 @@ func (b *bench) growth() scenario {
 	size.docBytes *= 10
 	queries.rooms, queries.each = 10*usual.rooms, 10
 	clients.clients *= 10
+	floor := under(clients, raw, stock, tuned) // what the machine allows
+	for i := range floor {
+		floor[i].name += ", 10× connections"
+	}
 	return scenario{
 		name: "growth", title: fmt.Sprintf("Ten times %d connections, %d queries or %d documents", usual.clients, usual.rooms, usual.stored),
-		cases: []variant{
+		cases: append([]variant{
 			ours("usual", usual), ours("10× documents", stored), ours("10× document size", size),
 			ours("10× queries", queries), ours("10× connections", clients),
-		},
+		}, floor...),
 		measure: warmed(cost), once: true,
 	}
 }

@@ -22,6 +22,7 @@ type Contender struct {
 	Peer      []string // the arguments of the peers program; nil for Tidewire
 	Followers int      // instances of Tidewire that get the first one's stream through Redis
 	TLS       bool
+	Zstd      bool // MongoDB compresses what it sends to the server
 
 	Collections   []string          // that Tidewire grants to users, besides Collection
 	Rows          map[string]string // of their grants, in YAML; all rows if there is no entry
@@ -74,6 +75,9 @@ func (r *Rig) Start(ctx context.Context, c Contender) ([]*Server, error) {
 	d := r.deployment
 	if !r.Local() {
 		return []*Server{{URL: d.URL, adminURL: d.AdminURL}}, nil
+	}
+	if c.Zstd {
+		d.MongoURI += "&compressors=zstd"
 	}
 	command := localstack.Command{Path: r.programs.Peers, Args: append([]string{"--collection", Collection}, c.Peer...)}
 	command.Env = []string{"TIDEWIRE_MONGO_URI=" + d.MongoURI, "TIDEWIRE_MONGO_DATABASE=" + d.Database, "TIDEWIRE_AUTH_HMAC_SECRET=" + d.JWTSecret}
@@ -219,10 +223,10 @@ func (r *Rig) StreamsOpened(ctx context.Context) (int64, error) {
 	return opened, err
 }
 
-// MongoBytesOut returns how many bytes MongoDB has sent to all of its clients.
+// MongoBytesOut returns how many bytes MongoDB has sent to all of its clients, after compression.
 func (r *Rig) MongoBytesOut(ctx context.Context) (int64, error) {
 	status, err := r.db.RunCommand(ctx, map[string]int{"serverStatus": 1}).Raw()
-	sent, _ := status.Lookup("network", "bytesOut").AsInt64OK()
+	sent, _ := status.Lookup("network", "physicalBytesOut").AsInt64OK()
 	return sent, err
 }
 
