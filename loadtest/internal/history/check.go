@@ -166,8 +166,8 @@ func (c *Client) mayReset(cl *claim) bool {
 		return t.lapsed(cl) || q.Requires != nil && t.excused(reason, cl.from, cl.to)
 	case reason == "history_lost" && q.Ago > 0 && cl.phase == opening && cl.from%clockStep == 0:
 		return true // a tick during an election looks like one that a restore undid
-	case reason == "too_far_behind" && cl.phase == staging && t.excused("history_lost", cl.from, cl.to):
-		return true // a restore has taken the snapshot's position away
+	case reason == "too_far_behind" && (cl.phase == staging || q.joins() || q.stateful()) && t.restored(cl):
+		return true // it was reading at a position that the restore took away
 	case reason == "too_far_behind" && cl.phase != ready:
 		if q.stateful() {
 			return cl.waited >= c.patience || len(line.between(cl.from, cl.to)) > 0
@@ -183,12 +183,17 @@ func (c *Client) mayEnd(cl *claim) bool {
 	case "unavailable":
 		return cl.message.Retry
 	case "limit_exceeded": // a snapshot whose position a restore has taken away
-		return cl.message.Retry && c.truth.excused("history_lost", cl.from, cl.to)
+		return cl.message.Retry && c.truth.restored(cl)
 	case "forbidden":
 		return c.truth.lapsed(cl)
 	default:
 		return cl.query.Kind == Feed && c.truth.excused(code, cl.from, cl.to)
 	}
+}
+
+// restored reports whether there is a restore in the claim's history.
+func (t *Truth) restored(cl *claim) bool {
+	return slices.ContainsFunc(t.restores, func(r restore) bool { return cl.crosses(r.at) })
 }
 
 // lapsed reports whether the grant failed to hold at some point of the claim's history.
