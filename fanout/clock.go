@@ -15,6 +15,8 @@ const clockTimeout = 10 * time.Second
 type clock struct {
 	db    database
 	asked wake.Signal
+	// onReading, if set, has each reading before its callers do.
+	onReading func(at Position, began time.Time)
 
 	mu   sync.Mutex
 	next *reading // has callers, and has not begun
@@ -55,7 +57,10 @@ func (c *clock) run(ctx context.Context) {
 	}
 	for wake.Until(ctx, take) == nil {
 		limited, cancel := context.WithTimeout(ctx, clockTimeout)
-		r.at, r.err = c.db.commitPoint(limited)
+		began := time.Now()
+		if r.at, r.err = c.db.commitPoint(limited); r.err == nil && c.onReading != nil {
+			c.onReading(r.at, began)
+		}
 		cancel()
 		close(r.done)
 	}

@@ -139,12 +139,13 @@ func (l *link) cross(ctx context.Context) error {
 // memoryDatabase is one instance's view of a memoryOplog.
 type memoryDatabase struct {
 	link
-	oplog    *memoryOplog
-	homeOnly atomic.Bool  // the user may read no other database
-	noOplog  bool         // the user may not read it
-	lookups  atomic.Int64 // of landmarks and positions
-	listings atomic.Int64
-	rests    atomic.Int64
+	oplog     *memoryOplog
+	homeOnly  atomic.Bool  // the user may read no other database
+	noOplog   bool         // the user may not read it
+	auditless atomic.Bool  // lastEntry fails
+	lookups   atomic.Int64 // of landmarks and positions
+	listings  atomic.Int64
+	rests     atomic.Int64
 }
 
 func (m *memoryDatabase) connect(ctx context.Context) error { return m.cross(ctx) }
@@ -195,7 +196,7 @@ func (m *memoryDatabase) confirmedWrite(ctx context.Context) (Position, error) {
 }
 
 func (m *memoryDatabase) lastEntry(ctx context.Context) (landmark, error) {
-	if err := m.cross(ctx); err != nil || m.noOplog {
+	if err := m.cross(ctx); err != nil || m.noOplog || m.auditless.Load() {
 		return landmark{}, cmp.Or(err, errNoOplog)
 	}
 	writes := m.oplog.all()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"log/slog"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -44,33 +45,19 @@ type detector struct {
 	cursor  atomic.Uint64             // names the cursors that are known to read one history
 	replied atomic.Pointer[time.Time] // when one of them last did; nil after a failure
 
-	shown atomic.Pointer[shown]
+	shown shown
 
 	lastWrite atomic.Uint64 // a Position, as last probed
 	probed    wake.Signal
 }
 
-// shown is a position that Now has returned. A snapshot there can hold writes that
-// the stream has yet to reach.
-type shown struct {
-	at   Position
-	when time.Time
-}
-
-// show notes a result of Now. One that the stream has not passed gives way only to
-// one so soon after it that it is of the same history.
-func (d *detector) show(at Position) {
-	now := time.Now()
-	if last := d.shown.Load(); last == nil || last.at <= d.history.position() || now.Sub(last.when) <= handoverTime {
-		d.shown.CompareAndSwap(last, &shown{at, now})
-	}
-}
-
 func newDetector(db database, c *clock, h *history, log *slog.Logger) *detector {
-	return &detector{
+	d := &detector{
 		verifier: verifier{db: db, committed: c, written: &clock{db: confirmedWrites{db}}},
 		log:      log, history: h, epochs: make(chan *epoch),
 	}
+	c.onReading = func(at Position, asked time.Time) { d.shown.add(at, asked, h.position()) }
+	return d
 }
 
 // run does the detector's own work until ctx ends. Call start first.
@@ -106,10 +93,22 @@ func (d *detector) confirm(ctx context.Context) error {
 	e := d.history.epoch.Load()
 	at := d.history.position()
 	err := d.check(ctx, e.landmark(), at, 0)
-	if last := d.shown.Load(); err == nil && last != nil && last.at > at {
-		err = d.check(ctx, landmark{}, last.at, 0)
+	if err == nil {
+		err = d.checkShown(ctx, at)
 	}
 	return d.judge(e, err)
+}
+
+// checkShown starts with the last reading. That and the first answer for all of the same term between them.
+func (d *detector) checkShown(ctx context.Context, reached Position) error {
+	all := d.shown.after(reached)
+	for _, at := range slices.Concat(all[max(len(all)-1, 0):], all) {
+		if err := d.checkShared(ctx, 0, landmark{}, at, reached); err != nil {
+			return err
+		}
+		reached = max(reached, at)
+	}
+	return nil
 }
 
 func (d *detector) judge(e *epoch, err error) error {
@@ -256,7 +255,7 @@ func (p *pump) beginEpoch(ctx context.Context, e *epoch) {
 	p.history.skipTo(e.start) // before e is current, so that no check pairs it with an old position
 	d.forget()
 	d.replied.Store(nil)
-	d.shown.Store(nil)
+	d.shown.clear()
 	d.history.epoch.Store(e)
 	d.cursor.Store(rand.Uint64())
 	p.onSpan(ctx, span{Batch: Batch{To: e.start}, lost: true})

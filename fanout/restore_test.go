@@ -209,22 +209,57 @@ func TestATimeDuringAnElectionIsNoUndoneWrite(t *testing.T) {
 }
 
 func TestSnapshotAheadOfTheStreamIsChecked(t *testing.T) {
-	inFleet(t, 1, func(f *fleet) {
-		n := f.startWith(true)
-		time.Sleep(auditInterval / 4)
-		backup := len(f.oplog.all())
-		f.oplog.mu.Lock()
-		f.oplog.writes = append(f.oplog.writes, write{at: f.oplog.writes[backup-1].at + 1}) // wakes no cursor
-		f.oplog.mu.Unlock()
-		if _, err := n.Now(n.ctx); err != nil {
-			f.t.Fatal(err)
+	for _, others := range []int{0, 1, 2 * maxShown} { // snapshots before the backup, and after the restore
+		for _, want := range [][]string{{"lost"}, nil} {
+			t.Run(fmt.Sprint(others, " others, ", want), func(t *testing.T) {
+				inFleet(t, 1, func(f *fleet) { snapshotBesideAStuckStream(f, others, want) })
+			})
 		}
-		n.db.cut(2 * time.Second)
-		time.Sleep(time.Second)
-		f.restart(backup)
-		f.settle()
-		n.expectStory("lost")
+	}
+}
+
+func snapshotBesideAStuckStream(f *fleet, others int, want []string) {
+	n := f.startWith(true)
+	time.Sleep(auditInterval / 4)
+	edit := func(change func([]write) []write) {
+		f.oplog.mu.Lock()
+		defer f.oplog.mu.Unlock()
+		f.oplog.writes = change(slices.Clone(f.oplog.writes)) // wakes no cursor
+	}
+	snapshots := func(count int) {
+		for range count {
+			time.Sleep(handoverTime + time.Millisecond)
+			edit(func(all []write) []write {
+				next := all[len(all)-1]
+				next.at, next.opensTerm, next.scanTime = next.at+1, false, time.Hour
+				return append(all, next)
+			})
+			if _, err := n.Now(n.ctx); err != nil {
+				f.t.Fatal(err)
+			}
+		}
+	}
+	n.db.auditless.Store(true) // the audit could notice it too, but only by luck
+	snapshots(others)
+	kept := len(f.oplog.all())
+	if snapshots(1); want == nil {
+		kept++
+	}
+	n.db.cut(2 * time.Second)
+	time.Sleep(time.Second)
+	f.restart(kept)
+	time.Sleep(time.Second)
+	snapshots(others)
+	edit(func(all []write) []write {
+		for i := range all {
+			all[i].scanTime = 0
+		}
+		return all
 	})
+	n.db.auditless.Store(false)
+	f.await(time.Minute, f.steady)
+	f.settle()
+	n.expectStory(want...)
 }
 
 func TestStormOfTokensSharesItsReads(t *testing.T) {

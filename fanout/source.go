@@ -190,9 +190,6 @@ func (s *Source) Delivered(to Position) { s.delivered.Store(uint64(to)) }
 // before the call, and every batch delivered before it. The source then hurries there.
 func (s *Source) Now(ctx context.Context) (Position, error) {
 	now, err := s.clock.now(ctx)
-	if err == nil {
-		s.detector.show(now)
-	}
 	if now > s.history.position() {
 		s.pace.hurry()
 	}
