@@ -147,6 +147,15 @@ func judgeSteps(cl *claim, passed []step) *Violation {
 // mostLag is how far a gateway's stream may trail a snapshot.
 const mostLag Position = 30 << 32
 
+// streamFrom returns where the commits start that may have caused a reset. A snapshot can be
+// ahead of the stream, which then still closes a query that has lists or a time to keep.
+func (cl *claim) streamFrom() Position {
+	if q := cl.query; q.joins() && !q.stateful() && cl.previous != nil && cl.previous.Type == "ready" {
+		return cl.from - min(cl.from, mostLag)
+	}
+	return cl.from
+}
+
 func (c *Client) mayReset(cl *claim) bool {
 	t, q, line := c.truth, cl.query, c.truth.timelines[cl.query]
 	switch reason := cl.message.Reason; {
@@ -155,11 +164,7 @@ func (c *Client) mayReset(cl *claim) bool {
 	case reason == "initial":
 		return cl.previous == nil
 	case reason == "collection_changed":
-		// A snapshot can be ahead of the stream, whose drop then still closes a query that has lists or a time.
-		ahead := q.joins() && !q.stateful() && cl.previous != nil && cl.previous.Type == "ready"
-		return slices.ContainsFunc(line.replaced, func(at Position) bool {
-			return cl.crosses(at) || ahead && at <= cl.from && cl.from-at < mostLag
-		})
+		return slices.ContainsFunc(line.replaced, func(at Position) bool { return cl.streamFrom() < at && at <= cl.to })
 	case reason == "access_changed" && q.Restricted && q.In != nil: // the list is the grant's
 		return cl.phase != ready && slices.ContainsFunc(line.moved, cl.crosses) || t.excused(reason, cl.from, cl.to)
 	case reason == "access_changed":
@@ -174,7 +179,7 @@ func (c *Client) mayReset(cl *claim) bool {
 		}
 		return cl.waited >= c.patience || slices.ContainsFunc(line.moved, cl.crosses)
 	default:
-		return t.excused(reason, cl.from, cl.to)
+		return t.excused(reason, cl.streamFrom(), cl.to)
 	}
 }
 
