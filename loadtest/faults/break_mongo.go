@@ -183,8 +183,9 @@ func (t turn) rollPastGateway(ctx context.Context) error {
 // rollOplog lets some writes happen, and then pushes them out of every node's oplog.
 // The writers wait meanwhile, so that the oracle cannot lose any.
 func (t turn) rollOplog(ctx context.Context) error {
+	// A gateway that was paused learns of the loss only after it has woken, and perhaps served a snapshot.
 	end := t.truth.Excuse("history_lost", "images_missing", "access_changed")
-	defer func() { end(history.After(time.Now())) }()
+	t.onSettled = func() { end(history.After(time.Now())) }
 	sleep(ctx, time.Second)
 	t.writers.gate.Lock()
 	defer t.writers.gate.Unlock()

@@ -38,6 +38,7 @@ type run struct {
 	report  *report
 
 	releasedProgram string
+	onSettled       func() // called at the end of the round; only its fault on MongoDB may set it
 }
 
 func runSeed(ctx context.Context, s settings, seed uint64, total *report, out io.Writer) error {
@@ -108,6 +109,7 @@ func (r *run) play(ctx context.Context, seed uint64, rounds []round, out io.Writ
 
 func (r *run) playRound(ctx context.Context, faults round, rng *rand.Rand) error {
 	began := time.Now()
+	r.onSettled = func() {}
 	for _, w := range r.witnesses() {
 		w.watchAfresh()
 	}
@@ -131,6 +133,7 @@ func (r *run) playRound(ctx context.Context, faults round, rng *rand.Rand) error
 	if err := r.settle(ctx); err != nil {
 		return err
 	}
+	r.onSettled()
 	r.report.measure("every client caught up and one stream, after a round", time.Since(undone))
 	r.report.played(faults)
 	return r.checkAppetite(ctx, time.Since(began))
