@@ -107,8 +107,7 @@ func (t *Truth) judge(cl *claim) *Violation {
 	if undone && !cl.starts() && !q.stateful() {
 		return violated(Honest, "it went on from %v, which a restore undid", cl.from)
 	}
-	// Until a gateway notices a restore, its reads at undone positions get the restored data.
-	if slices.ContainsFunc(t.restores, func(r restore) bool { return r.backup < cl.to && cl.to <= r.at && r.at < cl.received }) {
+	if t.mayBeMisread(cl) {
 		return nil
 	}
 	if !cl.starts() && !q.maySkip() && !cl.collapses {
@@ -120,6 +119,12 @@ func (t *Truth) judge(cl *claim) *Violation {
 		return violated(Exact, "the client does not have what MongoDB had at %v", cl.to)
 	}
 	return nil
+}
+
+// mayBeMisread reports whether a message stands in undone history, and came after the restore.
+// Until a gateway notices that, its reads at undone positions get the restored data.
+func (t *Truth) mayBeMisread(cl *claim) bool {
+	return slices.ContainsFunc(t.restores, func(r restore) bool { return r.backup < cl.to && cl.to <= r.at && r.at < cl.received })
 }
 
 // judgeSteps checks that a subscription which is owed every commit passed only the one it got.

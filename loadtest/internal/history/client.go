@@ -295,14 +295,7 @@ func (c *Client) deliver(s *subscription, cl *claim) *Violation {
 		s.hash = hashEvent(s.hash, e.Op, e.Key.ID, e.fields())
 	}
 	for i := range m.Changes {
-		change := &m.Changes[i]
-		if change.Patch != "" && c.Frugal {
-			c.tally.Patches++
-			if broken := s.expand(change); broken != nil {
-				return broken
-			}
-		}
-		if broken := s.edit(*change); broken != nil {
+		if broken := c.apply(s, &m.Changes[i]); broken != nil && (broken.Guarantee == Private || !c.misread(cl)) {
 			return broken
 		}
 	}
@@ -310,6 +303,22 @@ func (c *Client) deliver(s *subscription, cl *claim) *Violation {
 		s.hash = s.hashRows(s.order)
 	}
 	return nil
+}
+
+func (c *Client) apply(s *subscription, change *Change) *Violation {
+	if change.Patch != "" && c.Frugal {
+		c.tally.Patches++
+		if broken := s.expand(change); broken != nil {
+			return broken
+		}
+	}
+	return s.edit(*change)
+}
+
+func (c *Client) misread(cl *claim) bool {
+	c.truth.mu.RLock()
+	defer c.truth.mu.RUnlock()
+	return c.truth.mayBeMisread(cl)
 }
 
 func (s *subscription) edit(change Change) *Violation {

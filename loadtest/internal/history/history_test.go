@@ -262,6 +262,7 @@ func TestRestoreMustBeReported(t *testing.T) {
 		resumed  = `{"type":"ready","token":@30,"resumed":true}`
 		progress = `{"type":"progress","token":@30}`
 		lost     = `{"type":"reset","reason":"history_lost"}`
+		misread  = `{"type":"changes","token":@20,"changes":[{"op":"update","doc":{"_id":3,"room":1}}]}`
 		behind   = `{"type":"reset","reason":"too_far_behind"}`
 		first    = `{"type":"snapshot","docs":[{"_id":1,"room":1,"score":1}]}`
 		both     = `{"type":"snapshot","docs":[{"_id":1,"room":1,"score":1},{"_id":2,"room":2,"score":2}]}`
@@ -275,6 +276,8 @@ func TestRestoreMustBeReported(t *testing.T) {
 		{"a reset", "", []string{"plain10", "plain20", lost, first, ready}},
 		{"an error", "", []string{"feed10", "feed20", `{"type":"error","code":"history_lost"}`}},
 		{"a resume from before the backup", "", []string{"plain10", "resume", resumed}},
+		{"a misread before the reset", "", []string{"plain10", misread, lost, first, ready}},
+		{"a misread with no reset", Honest, []string{"plain10", misread, progress}},
 		{"a read that it cuts short", "", []string{"window10", "window20", behind}},
 		{"the same reason with no read", Needless, []string{"plain10", "plain20", behind}},
 		{"a query that goes on", Honest, []string{"plain10", "plain20", progress}},
